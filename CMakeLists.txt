@@ -1,0 +1,34 @@
+cmake_minimum_required(VERSION 3.24)
+project(dipu LANGUAGES CXX)
+
+set(DIPU_TORCH_DIR "" CACHE PATH "The torch package to build against. Empty: only the core and the vendors.")
+option(DIPU_CORE_TESTS "Build the core's C++ tests, which need GoogleTest." OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_INSTALL_MESSAGE NEVER)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+
+find_package(Threads REQUIRED)
+
+add_library(dipu_vendor_header INTERFACE)
+target_include_directories(dipu_vendor_header INTERFACE dipu/include)
+
+add_subdirectory(dipu/core)
+add_subdirectory(vendors)
+
+if(DIPU_TORCH_DIR)
+  add_subdirectory(dipu/backend)
+  add_subdirectory(dipu/python)
+endif()
+
+if(DIPU_CORE_TESTS)
+  enable_testing()
+  add_subdirectory(tests/core)
+endif()

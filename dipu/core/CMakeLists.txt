@@ -1,0 +1,5 @@
+# The core includes no libtorch header.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(dipu_core STATIC ${sources})
+target_include_directories(dipu_core PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(dipu_core PUBLIC dipu_vendor_header Threads::Threads ${CMAKE_DL_LIBS})

@@ -1,0 +1,131 @@
+#include "dipu/core/runtime/vendor.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cstring>
+#include <initializer_list>
+#include <utility>
+
+#include "dipu/core/settings/settings.h"
+#include "dipu/core/support/error.h"
+#include "dipu/core/support/text.h"
+
+namespace dipu {
+namespace {
+
+const Vendor* chosen_vendor = nullptr;
+
+constexpr DipuServices kServices = {
+    .struct_size = sizeof(DipuServices),
+    .abi_major = DIPU_ABI_MAJOR,
+    .setting_number = [](const char* name) -> int64_t {
+      const SettingValue* value = settings().find(name);
+      return value != nullptr ? value->number : 0;
+    },
+    .setting_text = [](const char* name) -> const char* {
+      const SettingValue* value = settings().find(name);
+      return value != nullptr ? value->text.c_str() : "";
+    },
+};
+
+// A table as this header declares it, whichever header the vendor was built with.
+template <typename Table>
+Table widen(const Table& given) {
+  Table table{};
+  std::memcpy(&table, &given, std::min(given.struct_size, sizeof(Table)));
+  return table;
+}
+
+using Entry = std::pair<const char*, bool>;
+
+void require(const char* what, std::initializer_list<Entry> entries) {
+  std::string missing;
+  for (const auto& [name, is_given] : entries) {
+    if (!is_given) missing += concat(missing.empty() ? "" : ", ", name);
+  }
+  if (!missing.empty()) throw std::runtime_error(concat("its ", what, " lacks ", missing));
+}
+
+#define DIPU_ENTRY(field) Entry{#field, table.field != nullptr}
+
+void check(const DipuVendor& table) {
+  require("table", {DIPU_ENTRY(name), DIPU_ENTRY(device_count), DIPU_ENTRY(device_info),
+                    DIPU_ENTRY(allocate), DIPU_ENTRY(free), DIPU_ENTRY(copy)});
+}
+
+void check(const DipuStreamGroup& table) {
+  require("streams group",
+          {DIPU_ENTRY(stream_create), DIPU_ENTRY(stream_destroy), DIPU_ENTRY(stream_finish),
+           DIPU_ENTRY(stream_wait_event), DIPU_ENTRY(event_create), DIPU_ENTRY(event_destroy),
+           DIPU_ENTRY(event_record), DIPU_ENTRY(event_finish), DIPU_ENTRY(event_elapsed),
+           DIPU_ENTRY(copy_async)});
+}
+
+void check(const DipuPinnedGroup& table) {
+  require("pinned group", {DIPU_ENTRY(allocate), DIPU_ENTRY(free)});
+}
+
+void check(const DipuExportGroup& table) {
+  require("memory_export group",
+          {DIPU_ENTRY(allocate), DIPU_ENTRY(free), DIPU_ENTRY(open), DIPU_ENTRY(close)});
+}
+
+#undef DIPU_ENTRY
+
+template <typename Group>
+void adopt_group(const Group*& group) {
+  if (group == nullptr) return;
+  const Group whole = widen(*group);
+  check(whole);
+  // Copies of the Vendor share the group, which lives as long as the library does.
+  if (group->struct_size < sizeof(Group)) group = new Group(whole);
+}
+
+}  // namespace
+
+Vendor::Vendor(const DipuVendor* table) {
+  if (table == nullptr) throw std::runtime_error("its dipu_vendor_open returned no table");
+  if (table->abi_major != DIPU_ABI_MAJOR) {
+    throw std::runtime_error(concat("it was built for version ", table->abi_major,
+                                    " of vendor.h, and this dipu has version ", DIPU_ABI_MAJOR));
+  }
+  table_ = widen(*table);
+  check(table_);
+  adopt_group(table_.streams);
+  adopt_group(table_.pinned);
+  adopt_group(table_.memory_export);
+}
+
+Vendor Vendor::load(const std::string& path) {
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) throw std::runtime_error(dlerror());
+  auto* open = reinterpret_cast<decltype(&dipu_vendor_open)>(dlsym(library, "dipu_vendor_open"));
+  if (open == nullptr) throw std::runtime_error(concat(path, " does not export dipu_vendor_open"));
+  return Vendor(open(&kServices));
+}
+
+void Vendor::fail(const char* action, DipuStatus status, const DipuError& error) const {
+  const std::string cause =
+      concat(table_.name, " could not ", action,
+             status == DIPU_DEVICE_LOST ? " because the device is lost: " : ": ", message_of(error));
+  if (status == DIPU_OUT_OF_MEMORY) throw OutOfMemory("CUDA out of memory. " + cause);
+  throw DeviceError(status, "CUDA error: " + cause);
+}
+
+std::string message_of(const DipuError& error) {
+  const size_t length = strnlen(error.message, sizeof(error.message));
+  return length > 0 ? std::string(error.message, length) : "it gave no reason";
+}
+
+void use_vendor(const Vendor& chosen) {
+  if (chosen_vendor != nullptr) throw std::logic_error("dipu's vendor is already chosen");
+  chosen_vendor = new Vendor(chosen);
+}
+
+const Vendor& vendor() {
+  if (chosen_vendor == nullptr) throw std::logic_error("dipu has no vendor yet");
+  return *chosen_vendor;
+}
+
+}  // namespace dipu

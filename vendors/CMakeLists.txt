@@ -1,0 +1,11 @@
+# One library for each folder. A vendor sees vendor.h and this directory, never the core.
+function(dipu_add_vendor name)
+  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  add_library(dipu_${name} MODULE ${sources})
+  target_include_directories(dipu_${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(dipu_${name} PRIVATE dipu_vendor_header ${ARGN})
+  target_link_options(dipu_${name} PRIVATE LINKER:--no-undefined)
+  install(TARGETS dipu_${name} LIBRARY DESTINATION vendors)
+endfunction()
+
+dipu_add_vendor(host)
