@@ -47,7 +47,8 @@ void require(const char* what, std::initializer_list<Entry> entries) {
   if (!missing.empty()) throw std::runtime_error(concat("its ", what, " lacks ", missing));
 }
 
-#define DIPU_ENTRY(field) Entry{#field, table.field != nullptr}
+#define DIPU_ENTRY(field) \
+  Entry { #field, table.field != nullptr }
 
 void check(const DipuVendor& table) {
   require("table", {DIPU_ENTRY(name), DIPU_ENTRY(device_count), DIPU_ENTRY(device_info),
@@ -106,9 +107,9 @@ Vendor Vendor::load(const std::string& path) {
 }
 
 void Vendor::fail(const char* action, DipuStatus status, const DipuError& error) const {
-  const std::string cause =
-      concat(table_.name, " could not ", action,
-             status == DIPU_DEVICE_LOST ? " because the device is lost: " : ": ", message_of(error));
+  const std::string cause = concat(
+      table_.name, " could not ", action,
+      status == DIPU_DEVICE_LOST ? " because the device is lost: " : ": ", message_of(error));
   if (status == DIPU_OUT_OF_MEMORY) throw OutOfMemory("CUDA out of memory. " + cause);
   throw DeviceError(status, "CUDA error: " + cause);
 }

@@ -19,14 +19,14 @@ VisibleDevices select_visible_devices(const char* list, int vendor_count) {
     const auto ordinal = parse_integer(entry);
     if (entry.empty() || (ordinal && *ordinal < 0)) break;
     if (!ordinal || *ordinal >= vendor_count) {
-      visible.complaint =
-          concat("CUDA_VISIBLE_DEVICES='", text, "' is read only up to '", entry,
-                 "', which is not a device number below ", vendor_count, '.');
+      visible.complaint = concat("CUDA_VISIBLE_DEVICES='", text, "' is read only up to '", entry,
+                                 "', which is not a device number below ", vendor_count, '.');
       break;
     }
     if (std::ranges::find(visible.ordinals, *ordinal) != visible.ordinals.end()) {
-      return {{}, concat("CUDA_VISIBLE_DEVICES='", text, "' repeats ", entry,
-                         ", which hides every device.")};
+      return {{},
+              concat("CUDA_VISIBLE_DEVICES='", text, "' repeats ", entry,
+                     ", which hides every device.")};
     }
     visible.ordinals.push_back(static_cast<int>(*ordinal));
   }

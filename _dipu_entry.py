@@ -1,0 +1,28 @@
+"""dipu's entry points. Every `import torch` loads this module, so it imports nothing by itself."""
+
+import os
+import sys
+
+_is_dipu_command = False
+
+
+def autoload() -> None:
+    """Called by `import torch`. Any value that is not plainly off goes to dipu to be checked."""
+    value = os.environ.get("DIPU_AUTOLOAD", "").strip("\ufeff \t\r\n\"'").lower()
+    if value.lstrip("+-0") not in ("", "false", "off", "no", "n"):
+        import torch_dipu  # noqa: F401
+
+
+def command_line() -> int:
+    global _is_dipu_command
+    _is_dipu_command = True
+    from torch_dipu._cli import main
+
+    return main()
+
+
+def is_command_line() -> bool:
+    """Whether torch_dipu is being imported only to run `dipu` or `python -m torch_dipu`."""
+    if sys.argv[:1] == ["-m"]:  # Python is still looking for the module to run.
+        return sys.orig_argv[-len(sys.argv)] in ("torch_dipu", "-mtorch_dipu")
+    return _is_dipu_command

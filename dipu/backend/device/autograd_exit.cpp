@@ -1,0 +1,37 @@
+#include "dipu/backend/device/autograd_exit.h"
+
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
+
+#include <thread>
+
+#include "dipu/backend/device/guard.h"
+#include "dipu/backend/identity.h"
+#include "dipu/core/support/text.h"
+
+namespace dipu::backend {
+namespace {
+
+// A device thread takes one task at a time, so an empty pass that it finishes comes after the rest.
+void run_empty_passes(uint64_t devices) {
+  for (int index = 0; index < kMaxDevices; ++index) {
+    if ((devices >> index & 1U) == 0) continue;
+    try {
+      const at::Tensor gradient = at::empty({0}, label_of(device(index)));
+      at::empty({0}, gradient.device()).requires_grad_().backward(gradient);
+    } catch (const std::exception& error) {
+      notice(concat("could not wait for autograd at exit: ", error.what()));
+    }
+  }
+}
+
+}  // namespace
+
+void settle_autograd_threads() {
+  const uint64_t devices = devices_used_by_autograd();
+  if (devices == 0 || is_retired()) return;
+  // A pass carries its thread's modes and hooks, which are Python objects. A new thread has none.
+  std::thread(run_empty_passes, devices).join();
+}
+
+}  // namespace dipu::backend

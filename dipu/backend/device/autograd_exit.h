@@ -1,0 +1,12 @@
+#pragma once
+
+namespace dipu::backend {
+
+// Returns once autograd's device threads have let go of every earlier backward pass.
+//
+// `backward()` returns before its device thread has dropped the pass's Python objects. If the
+// interpreter starts to finalise in between, that thread is killed while it waits for the GIL, and
+// the process aborts. Call this from an exit hook, with the GIL released.
+void settle_autograd_threads();
+
+}  // namespace dipu::backend

@@ -1,0 +1,64 @@
+#include "dipu/backend/fallback/arguments.h"
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+
+namespace dipu::backend {
+namespace {
+
+// An op's name, for all of its overloads, and one of its arguments.
+using Place = std::pair<std::string_view, std::string_view>;
+
+constexpr auto kWrittenUnannounced = std::to_array<Place>({
+    {"aten::native_batch_norm", "running_mean"},
+    {"aten::native_batch_norm", "running_var"},
+    {"aten::batch_norm_update_stats", "running_mean"},
+    {"aten::batch_norm_update_stats", "running_var"},
+    {"aten::batch_norm_gather_stats", "running_mean"},
+    {"aten::batch_norm_gather_stats", "running_var"},
+    {"aten::batch_norm_gather_stats_with_counts", "running_mean"},
+    {"aten::batch_norm_gather_stats_with_counts", "running_var"},
+});
+
+constexpr auto kAcceptedOnCpu = std::to_array<Place>({
+    {"aten::index", "indices"},
+    {"aten::_index_put_impl_", "indices"},
+    {"aten::_ctc_loss", "input_lengths"},
+    {"aten::_ctc_loss", "target_lengths"},
+    {"aten::_ctc_loss_backward", "input_lengths"},
+    {"aten::_ctc_loss_backward", "target_lengths"},
+    {"aten::_nested_from_padded", "cpu_nested_shape_example"},
+    {"aten::_fused_adagrad_", "lr"},
+    {"aten::_fused_adam_", "lr"},
+    {"aten::_fused_adamw_", "lr"},
+    {"aten::_fused_sgd_", "lr"},
+});
+
+template <typename Places>
+bool contains(const Places& places, const Place& place) {
+  return std::ranges::find(places, place) != places.end();
+}
+
+bool has_kind(const c10::Argument& argument, c10::TypeKind kind) {
+  const auto* optional = argument.type()->castRaw<c10::OptionalType>();
+  return (optional != nullptr ? optional->getElementType() : argument.type())->kind() == kind;
+}
+
+}  // namespace
+
+ArgumentRoles::ArgumentRoles(const c10::FunctionSchema& schema) {
+  for (const c10::Argument& argument : schema.arguments()) {
+    const Place place{schema.name(), argument.name()};
+    const c10::AliasInfo* alias = argument.alias_info();
+    roles_.push_back({
+        .is_written =
+            (alias != nullptr && alias->isWrite()) || contains(kWrittenUnannounced, place),
+        .may_be_on_cpu = contains(kAcceptedOnCpu, place),
+        .is_generator = has_kind(argument, c10::TypeKind::GeneratorType),
+        .is_device = has_kind(argument, c10::TypeKind::DeviceObjType),
+    });
+  }
+}
+
+}  // namespace dipu::backend

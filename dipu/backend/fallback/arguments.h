@@ -1,0 +1,64 @@
+// What the arguments of a boxed call are, and how to reach the tensors in them.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/function_schema.h>
+#include <ATen/core/ivalue.h>
+
+#include <vector>
+
+namespace dipu::backend {
+
+struct ArgumentRole {
+  bool is_written = false;
+  bool may_be_on_cpu = false;  // CUDA takes a CPU tensor here, whatever its shape.
+  bool is_generator = false;
+  bool is_device = false;
+};
+
+// From the schema, and from what CUDA's kernels do that schemas do not say.
+class ArgumentRoles {
+ public:
+  explicit ArgumentRoles(const c10::FunctionSchema& schema);
+
+  [[nodiscard]] size_t size() const { return roles_.size(); }
+  const ArgumentRole& operator[](size_t argument) const { return roles_[argument]; }
+
+ private:
+  std::vector<ArgumentRole> roles_;
+};
+
+inline bool holds_tensors(const c10::IValue& value) {
+  return value.isTensor() ||
+         (value.isList() && (value.isTensorList() || value.isOptionalTensorList()));
+}
+
+// Visits the defined tensors of a tensor, an optional one, or a list of either.
+template <typename Visit>
+void for_each_tensor(const c10::IValue& value, const Visit& visit) {
+  if (value.isTensor()) {
+    if (value.toTensor().defined()) visit(value.toTensor());
+  } else if (holds_tensors(value)) {
+    for (const c10::IValue& item : value.toListRef()) for_each_tensor(item, visit);
+  }
+}
+
+// Replaces the same tensors by `convert(Tensor&&)`. A list is rebuilt, as the caller may hold it.
+template <typename Convert>
+void convert_tensors(c10::IValue& value, const Convert& convert) {
+  if (value.isTensor()) {
+    at::Tensor& tensor = value.toTensor();
+    if (tensor.defined()) tensor = convert(std::move(tensor));
+  } else if (holds_tensors(value)) {
+    c10::impl::GenericList list = std::move(value).toList();
+    if (list.use_count() > 1) list = list.copy();
+    for (size_t i = 0; i < list.size(); ++i) {
+      c10::IValue item = list.extract(i);
+      convert_tensors(item, convert);
+      list.set(i, std::move(item));
+    }
+    value = std::move(list);
+  }
+}
+
+}  // namespace dipu::backend

@@ -1,0 +1,25 @@
+// Sparse and nested tensors, seen as dense parts and a description.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <vector>
+
+namespace dipu::backend {
+
+inline bool is_compound(const at::Tensor& tensor) {
+  return tensor.layout() != at::kStrided || tensor.is_nested();
+}
+
+// The dense tensors that hold its data on its device: indices and values, or a whole buffer.
+std::vector<at::Tensor> parts_of(const at::Tensor& compound);
+
+// A tensor described like `model` over other parts, and on their device.
+at::Tensor assemble(const at::Tensor& model, const std::vector<at::Tensor>& parts);
+
+// Gives a sparse `target` the description of `model` and these parts. Nested tensors are only ever
+// written through their buffer, so they are left as they are.
+void reassemble(const at::Tensor& target, const at::Tensor& model,
+                const std::vector<at::Tensor>& parts);
+
+}  // namespace dipu::backend

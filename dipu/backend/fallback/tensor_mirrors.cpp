@@ -1,0 +1,142 @@
+#include "dipu/backend/fallback/tensor_mirrors.h"
+
+#include <ranges>
+
+#include "dipu/backend/fallback/compound.h"
+#include "dipu/backend/identity.h"
+
+namespace dipu::backend {
+namespace {
+
+ByteRange range_of(const c10::TensorImpl& tensor) {
+  if (tensor.numel() == 0) return {};
+  int64_t span = tensor.numel();
+  if (!tensor.is_contiguous()) {
+    const c10::IntArrayRef sizes = tensor.sizes();
+    const c10::IntArrayRef strides = tensor.strides();
+    span = 1;
+    for (size_t dim = 0; dim < sizes.size(); ++dim) span += (sizes[dim] - 1) * strides[dim];
+  }
+  const size_t item = tensor.itemsize();
+  return {tensor.storage_offset() * item, (tensor.storage_offset() + span) * item};
+}
+
+void copy_geometry(const c10::TensorImpl& from, c10::TensorImpl& to) {
+  to.set_sizes_and_strides(from.sizes(), from.strides(), from.storage_offset());
+}
+
+bool has_same_geometry(const c10::TensorImpl& one, const c10::TensorImpl& other) {
+  return one.sizes() == other.sizes() && one.strides() == other.strides() &&
+         one.storage_offset() == other.storage_offset();
+}
+
+void copy_lazy_signs(const c10::TensorImpl& from, c10::TensorImpl& to) {
+  if (from.is_conj() != to.is_conj()) to._set_conj(from.is_conj());
+  if (from.is_neg() != to.is_neg()) to._set_neg(from.is_neg());
+}
+
+void refuse_quantized(const at::Tensor& tensor) {
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      !tensor.is_quantized(),
+      "dipu keeps no quantized tensors on the device. Quantize on the CPU.");
+}
+
+}  // namespace
+
+TensorMirrors::TensorMirrors(Stream& stream)
+    : below_autograd_(c10::autograd_dispatch_keyset_with_ADInplaceOrView |
+                      c10::autocast_dispatch_keyset),
+      storages_(stream) {}
+
+TensorMirrors::~TensorMirrors() {
+  for (Pair& pair : std::views::reverse(pairs_)) {
+    at::Tensor mirror = std::move(pair.on_cpu);
+    if (!is_compound(mirror)) return_tensor_shell(std::move(mirror));
+  }
+}
+
+at::Tensor TensorMirrors::lend(at::Tensor tensor, bool is_written) {
+  if (tensor.is_cpu()) return tensor;
+  if (const auto known = index_.find(tensor.unsafeGetTensorImpl())) {
+    if (is_written && !pairs_[*known].is_written) {
+      pairs_[*known].is_written = true;
+      // Lending again tells the storages, too, that they will be written.
+      is_compound(tensor) ? mirror_compound(tensor, true) : mirror_dense(tensor, true);
+    }
+    return pairs_[*known].on_cpu;
+  }
+  at::Tensor mirror =
+      is_compound(tensor) ? mirror_compound(tensor, is_written) : mirror_dense(tensor, is_written);
+  index_.add(tensor.unsafeGetTensorImpl(), pairs_.size());
+  index_.add(mirror.unsafeGetTensorImpl(), pairs_.size());
+  pairs_.push_back({std::move(tensor), mirror, is_written});
+  return mirror;
+}
+
+at::Tensor TensorMirrors::mirror_dense(const at::Tensor& tensor, bool is_written) {
+  refuse_quantized(tensor);
+  const c10::TensorImpl& source = *tensor.unsafeGetTensorImpl();
+  at::Tensor mirror = take_tensor_shell();
+  c10::TensorImpl& impl = *mirror.unsafeGetTensorImpl();
+  impl.set_storage_and_dtype(storages_.lend(source.storage(), range_of(source), is_written),
+                             source.dtype());
+  copy_geometry(source, impl);
+  copy_lazy_signs(source, impl);
+  if (source.is_wrapped_number()) impl.set_wrapped_number(true);
+  return mirror;
+}
+
+at::Tensor TensorMirrors::mirror_compound(const at::Tensor& tensor, bool is_written) {
+  std::vector<at::Tensor> parts = parts_of(tensor);
+  for (at::Tensor& part : parts) part = lend(std::move(part), is_written);
+  return assemble(tensor, parts);
+}
+
+void TensorMirrors::write_back() {
+  for (const Pair& pair : pairs_) {
+    if (!pair.is_written) continue;
+    if (is_compound(pair.on_device)) {
+      reassemble(pair.on_device, pair.on_cpu, parts_on_device(pair.on_cpu));
+    } else {
+      write_back_dense(pair);
+    }
+  }
+}
+
+void TensorMirrors::write_back_dense(const Pair& pair) {
+  const c10::TensorImpl& mirror = *pair.on_cpu.unsafeGetTensorImpl();
+  c10::TensorImpl& tensor = *pair.on_device.unsafeGetTensorImpl();
+  storages_.write_back(mirror.storage(), range_of(mirror));
+  c10::Storage storage = storages_.to_device(mirror.storage());
+  if (!storage.is_alias_of(tensor.storage())) tensor.set_storage_keep_dtype(std::move(storage));
+  if (!has_same_geometry(mirror, tensor)) copy_geometry(mirror, tensor);
+  copy_lazy_signs(mirror, tensor);
+}
+
+std::vector<at::Tensor> TensorMirrors::parts_on_device(const at::Tensor& compound) {
+  std::vector<at::Tensor> parts = parts_of(compound);
+  for (at::Tensor& part : parts) part = to_device(std::move(part));
+  return parts;
+}
+
+at::Tensor TensorMirrors::to_device(at::Tensor result) {
+  c10::TensorImpl& impl = *result.unsafeGetTensorImpl();
+  if (!impl.is_cpu()) return result;
+  if (const auto known = index_.find(&impl)) return pairs_[*known].on_device;
+  if (is_compound(result)) return assemble(result, parts_on_device(result));
+  refuse_quantized(result);
+
+  if (result.use_count() == 1 && storages_.relabel(impl.storage())) {
+    impl._change_backend_component_keys(impl.storage().device());
+    impl.set_storage_keep_dtype(impl.storage());
+    return result;
+  }
+  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
+      storages_.to_device(impl.storage()),
+      with_backend(c10::DispatchKeySet(c10::DispatchKey::Dense), device_type()), impl.dtype());
+  copy_geometry(impl, *tensor.unsafeGetTensorImpl());
+  copy_lazy_signs(impl, *tensor.unsafeGetTensorImpl());
+  return tensor;
+}
+
+}  // namespace dipu::backend

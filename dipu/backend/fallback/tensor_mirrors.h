@@ -1,0 +1,55 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
+
+#include "dipu/backend/fallback/storage_mirrors.h"
+
+namespace dipu::backend {
+
+// Shows device tensors to a CPU kernel as CPU tensors, for one call. In order: `lend` each
+// argument, `run` the kernel, and pass each result to `to_device`.
+class TensorMirrors {
+ public:
+  // Results go to the device of `stream`.
+  explicit TensorMirrors(Stream& stream);
+  ~TensorMirrors();
+  TensorMirrors(const TensorMirrors&) = delete;
+  TensorMirrors& operator=(const TensorMirrors&) = delete;
+
+  // A CPU tensor with the same values, geometry and aliasing. CPU tensors stand for themselves.
+  at::Tensor lend(at::Tensor tensor, bool is_written);
+
+  // Afterwards the written tensors have their mirrors' values and geometry.
+  template <typename Kernel>
+  void run(const Kernel& kernel) {
+    storages_.births().begin();
+    kernel();
+    storages_.births().end();
+    write_back();
+  }
+
+  // The argument that `result` mirrors, or a device tensor with its values and aliasing.
+  at::Tensor to_device(at::Tensor result);
+
+ private:
+  struct Pair {
+    at::Tensor on_device;
+    at::Tensor on_cpu;
+    bool is_written;
+  };
+
+  at::Tensor mirror_dense(const at::Tensor& tensor, bool is_written);
+  at::Tensor mirror_compound(const at::Tensor& tensor, bool is_written);
+  void write_back();
+  void write_back_dense(const Pair& pair);
+  std::vector<at::Tensor> parts_on_device(const at::Tensor& compound);
+
+  // Autograd and autocast have had their turn, and must not act on the kernel's own calls.
+  c10::impl::ExcludeDispatchKeyGuard below_autograd_;
+  StorageMirrors storages_;
+  c10::SmallVector<Pair, 6> pairs_;  // Parts come before their compound.
+  PointerIndex index_;               // Of both sides.
+};
+
+}  // namespace dipu::backend

@@ -1,0 +1,51 @@
+// Which of PyTorch's device types the device is.
+#pragma once
+
+#include <c10/core/Device.h>
+#include <c10/core/DispatchKeySet.h>
+
+#include <cstdint>
+
+#include "dipu/core/runtime/process.h"
+
+namespace dipu::backend {
+
+enum class Mode : uint8_t {
+  kCuda,        // The device is PyTorch's CUDA device.
+  kRedirected,  // It is PrivateUse1, named "dipu", and requests for "cuda" reach it.
+  kSeparate,    // It is PrivateUse1, and "cuda" is left alone.
+};
+
+// As the settings choose.
+Mode mode();
+
+namespace detail {
+inline c10::DeviceType device_type = c10::DeviceType::CUDA;  // Set once, by `install`.
+}
+
+inline c10::DeviceType device_type() { return detail::device_type; }
+
+inline c10::Device label_of(const Device& device) {
+  return {device_type(), static_cast<c10::DeviceIndex>(device.index())};
+}
+
+// Of the CPU, CUDA or PrivateUse1. PyTorch does not export its own function for this.
+constexpr c10::BackendComponent backend_of(c10::DeviceType type) {
+  if (type == c10::DeviceType::CPU) return c10::BackendComponent::CPUBit;
+  return type == c10::DeviceType::CUDA ? c10::BackendComponent::CUDABit
+                                       : c10::BackendComponent::PrivateUse1Bit;
+}
+
+// `keys` with every backend in it replaced by that of `type`.
+inline c10::DispatchKeySet with_backend(c10::DispatchKeySet keys, c10::DeviceType type) {
+  const c10::DispatchKeySet functionality(c10::DispatchKeySet::RAW,
+                                          keys.raw_repr() & ~c10::full_backend_mask);
+  return functionality | c10::DispatchKeySet(backend_of(type));
+}
+
+// The device with this index, or the current one for -1. Raises what CUDA raises for a bad index.
+Device& device_at(int index);
+
+inline Stream& current_stream_at(int index) { return current_stream(device_at(index)); }
+
+}  // namespace dipu::backend

@@ -1,0 +1,33 @@
+#include "dipu/backend/install.h"
+
+#include "dipu/backend/device/guard.h"
+#include "dipu/backend/device/hooks.h"
+#include "dipu/backend/fallback/born_on_device.h"
+#include "dipu/backend/identity.h"
+#include "dipu/backend/launch.h"
+#include "dipu/backend/memory/allocator_bridge.h"
+#include "dipu/backend/ops/routing.h"
+
+namespace dipu::backend {
+namespace {
+
+void install_runtime(c10::DeviceType type) {
+  install_guard(type);
+  install_hooks(type);
+  install_allocators(type);
+}
+
+}  // namespace
+
+void install() {
+  if (mode() != Mode::kCuda) {
+    detail::device_type = c10::DeviceType::PrivateUse1;
+    install_runtime(c10::DeviceType::PrivateUse1);
+  }
+  if (mode() != Mode::kSeparate) install_runtime(c10::DeviceType::CUDA);
+  install_cpu_allocator_switch();
+  install_launch_hooks_from_settings();
+  route_ops();
+}
+
+}  // namespace dipu::backend

@@ -1,0 +1,75 @@
+// The one point that every kernel, fallback and copy passes.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/util/FunctionRef.h>
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "dipu/backend/device/generator.h"
+#include "dipu/core/runtime/stream.h"
+
+namespace dipu::backend {
+
+enum class LaunchKind : uint8_t { kFallback, kCopy };
+
+// A tensor that a launch reads or writes. It owns nothing, so any thread may hold or drop it.
+struct Operand {
+  size_t argument = 0;  // Its place in the op's schema. A list gives several operands.
+  c10::Device device = c10::kCPU;
+  c10::ScalarType dtype = c10::ScalarType::Undefined;
+  const void* storage = nullptr;  // Null, with no geometry, for sparse and nested tensors.
+  size_t storage_bytes = 0;
+  int64_t offset = 0;
+  std::vector<int64_t> sizes;
+  std::vector<int64_t> strides;
+  bool is_written = false;
+};
+
+struct Launch {
+  LaunchKind kind;
+  c10::OperatorHandle op;
+  Stream* stream;
+  std::vector<Operand> operands;
+  std::vector<c10::IValue> scalars;  // One for each argument; None for tensors and generators.
+  std::optional<RandomDraw> random;
+};
+
+// Builds the record from a call's arguments.
+Launch describe_launch(LaunchKind kind, const c10::OperatorHandle& op, Stream& stream,
+                       c10::ArrayRef<c10::IValue> arguments,
+                       std::optional<RandomDraw> random = std::nullopt);
+
+// Surrounds launches, on whichever thread makes them.
+class LaunchHook {
+ public:
+  virtual ~LaunchHook() = default;
+  // Calls `run` to let the launch happen.
+  virtual void around(const Launch& launch, c10::function_ref<void()> run) = 0;
+};
+
+// The hook added last is outermost. One that is removed may still be finishing a launch.
+void add_launch_hook(std::shared_ptr<LaunchHook> hook);
+void remove_launch_hook(const LaunchHook* hook);
+
+void install_launch_hooks_from_settings();
+
+namespace detail {
+inline std::atomic<bool> has_launch_hooks = false;
+void launch_through_hooks(const Launch& launch, c10::function_ref<void()> run);
+}  // namespace detail
+
+// Runs `run`. `describe` gives the Launch, and is called only when a hook wants it.
+template <typename Describe, typename Run>
+void launch(const Describe& describe, const Run& run) {
+  if (detail::has_launch_hooks.load(std::memory_order_relaxed)) [[unlikely]] {
+    detail::launch_through_hooks(describe(), run);
+  } else {
+    run();
+  }
+}
+
+}  // namespace dipu::backend

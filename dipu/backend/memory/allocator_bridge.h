@@ -1,0 +1,32 @@
+// The core's allocators as PyTorch sees them.
+#pragma once
+
+#include <c10/core/Allocator.h>
+
+#include "dipu/core/memory/allocator.h"
+
+namespace dipu::backend {
+
+void install_allocators(c10::DeviceType type);
+
+// Allocates on the current device, for its current stream.
+c10::Allocator* device_memory();
+c10::Allocator* pinned_memory();
+
+// `bytes` is above 0. Raises torch.OutOfMemoryError.
+Block* allocate_block(size_t bytes, Stream& stream);
+void free_block(Block* block) noexcept;
+
+// Hands the block to a pointer that frees it.
+c10::DataPtr own_block(Block* block, const Device& device);
+
+// Memory of the stream's device. Zero bytes gives null.
+c10::DataPtr allocate_on(Stream& stream, size_t bytes);
+
+// Keeps device or pinned memory from being reused until `stream` has done its work so far. Returns
+// false, and does nothing, for memory that dipu's allocators do not own.
+bool record_use(const c10::DataPtr& memory, Stream& stream);
+
+bool is_pinned(const void* address);
+
+}  // namespace dipu::backend

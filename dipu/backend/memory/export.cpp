@@ -1,0 +1,80 @@
+#include "dipu/backend/memory/export.h"
+
+#include <unistd.h>
+
+#include <cstring>
+
+#include "dipu/backend/identity.h"
+#include "dipu/core/runtime/transfer.h"
+#include "dipu/core/support/error.h"
+#include "dipu/core/support/text.h"
+
+namespace dipu::backend {
+namespace {
+
+struct SharedMemory {
+  Device* device;
+  size_t bytes;
+  decltype(DipuExportGroup::free) release;
+  std::string lease;
+  void* address = nullptr;
+  DipuExportHandle handle{};
+};
+
+// Not in the cache, so nothing else orders the release after queued work.
+void release_shared(void* context) {
+  const std::unique_ptr<SharedMemory> memory(static_cast<SharedMemory*>(context));
+  if (is_retired()) return;
+  try {
+    memory->device->synchronize();
+    vendor().call("release shared memory", memory->release, memory->device->ordinal(),
+                  memory->address, memory->bytes);
+    if (!memory->lease.empty()) unlink(memory->lease.c_str());
+  } catch (const std::exception& error) {
+    notice(error.what());
+  }
+}
+
+c10::DataPtr own(const SharedMemory& memory) {
+  return {memory.address, new SharedMemory(memory), &release_shared, label_of(*memory.device)};
+}
+
+void move_to_shared_memory(c10::StorageImpl& storage, Stream& stream) {
+  const DipuExportGroup& group = *vendor()->memory_export;
+  SharedMemory memory{&stream.device(), storage.nbytes(), group.free};
+  try {
+    vendor().call("allocate memory to share", group.allocate, memory.device->ordinal(),
+                  memory.bytes, &memory.address, &memory.handle);
+  } catch (const OutOfMemory& error) {
+    C10_THROW_ERROR(OutOfMemoryError, error.what());
+  }
+  c10::DataPtr shared = own(memory);
+  copy_blocking(stream, DIPU_COPY_WITHIN_DEVICE, memory.address, storage.data(), memory.bytes);
+  storage.set_data_ptr_noswap(std::move(shared));
+}
+
+}  // namespace
+
+std::string export_storage(c10::StorageImpl& storage) {
+  Stream& stream = current_stream_at(storage.device().index());
+  // The receiver has no event to wait for, and a queue pickles on a thread of its own.
+  stream.device().synchronize();
+  if (storage.data_ptr().get_deleter() != &release_shared) move_to_shared_memory(storage, stream);
+  const auto& handle = storage.data_ptr().cast_context<SharedMemory>(&release_shared)->handle;
+  return {std::begin(handle.bytes), std::end(handle.bytes)};
+}
+
+c10::Storage open_exported_storage(int device_index, const std::string& handle, size_t bytes,
+                                   const std::string& lease) {
+  const DipuExportGroup* group = vendor()->memory_export;
+  TORCH_CHECK(group != nullptr && handle.size() == sizeof(DipuExportHandle), vendor()->name,
+              " cannot open memory that another vendor shared. Give both processes the same "
+              "DIPU_VENDOR.");
+  SharedMemory memory{&device_at(device_index), bytes, group->close, lease};
+  std::memcpy(memory.handle.bytes, handle.data(), handle.size());
+  vendor().call("open a tensor from another process", group->open, memory.device->ordinal(),
+                &memory.handle, bytes, &memory.address);
+  return {c10::Storage::use_byte_size_t(), bytes, own(memory)};
+}
+
+}  // namespace dipu::backend

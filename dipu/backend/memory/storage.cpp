@@ -1,0 +1,27 @@
+#include "dipu/backend/memory/storage.h"
+
+#include "dipu/backend/identity.h"
+#include "dipu/backend/memory/allocator_bridge.h"
+#include "dipu/core/runtime/transfer.h"
+
+namespace dipu::backend {
+
+c10::Storage new_storage(Stream& stream, size_t bytes) {
+  return {c10::Storage::use_byte_size_t(), bytes, allocate_on(stream, bytes), device_memory(),
+          /*resizable=*/true};
+}
+
+void resize_storage(c10::StorageImpl& storage, size_t bytes) {
+  TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
+  Stream& stream = current_stream_at(storage.device().index());
+  c10::DataPtr memory = allocate_on(stream, bytes);
+  const size_t kept = storage.data() != nullptr ? std::min(bytes, storage.nbytes()) : 0;
+  if (kept > 0) {
+    copy_queued(stream, DIPU_COPY_WITHIN_DEVICE, memory.mutable_get(), storage.data(), kept);
+    record_use(storage.data_ptr(), stream);
+  }
+  storage.set_data_ptr_noswap(std::move(memory));
+  storage.set_nbytes(bytes);
+}
+
+}  // namespace dipu::backend

@@ -1,0 +1,65 @@
+// How the files of this folder give particular ops a route of their own.
+#pragma once
+
+#include <torch/library.h>
+
+#include <functional>
+#include <string>
+#include <unordered_map>
+
+namespace dipu::backend {
+
+// The routes of ATen's ops for dense tensors that differ from the plain CPU fallback. Ops are named
+// without "aten::", as in "add.Tensor". One that this PyTorch release lacks is passed over.
+class Routes {
+ public:
+  struct Route {
+    std::function<torch::CppFunction()> on_device;  // Empty for a fallback.
+    c10::KernelFunction adapter;
+  };
+
+  // `kernel` is given the device's tensors. It changes only metadata, or calls other ops.
+  template <auto kernel>
+  void on_device(const std::string& op) {
+    routes_["aten::" + op].on_device = [] {
+      return torch::CppFunction(
+          c10::CompileTimeFunctionPointer<std::remove_pointer_t<decltype(kernel)>, kernel>());
+    };
+  }
+
+  // The fallback runs `kernel`, on CPU tensors, in place of the op's own CPU kernel. It is for ops
+  // that the CPU lacks, or whose CUDA kernel takes or returns something else. Its parameters must
+  // match the schema, with plain integers for SymInts.
+  template <auto kernel>
+  void on_cpu(const std::string& op) {
+    routes_["aten::" + op].adapter = c10::KernelFunction::makeFromUnboxedFunction(
+        c10::CompileTimeFunctionPointer<std::remove_pointer_t<decltype(kernel)>, kernel>());
+  }
+
+  // Like `on_cpu`, for a boxed kernel that several ops can share.
+  template <c10::KernelFunction::BoxedKernelFunction_withDispatchKeys* kernel>
+  void on_cpu_boxed(const std::string& op) {
+    routes_["aten::" + op].adapter = c10::KernelFunction::makeFromBoxedFunction<kernel>();
+  }
+
+  // The fallback takes a composite op whole, because its decomposition goes NVIDIA's way for CUDA.
+  void whole_on_cpu(const std::string& op) { routes_["aten::" + op]; }
+
+  [[nodiscard]] const Route* find(const std::string& qualified_name) const {
+    const auto found = routes_.find(qualified_name);
+    return found != routes_.end() ? &found->second : nullptr;
+  }
+
+ private:
+  std::unordered_map<std::string, Route> routes_;
+};
+
+void add_attention_routes(Routes& routes);
+void add_convolution_routes(Routes& routes);
+void add_copy_routes(Routes& routes);
+void add_dropout_routes(Routes& routes);
+void add_recurrent_routes(Routes& routes);
+void add_softmax_routes(Routes& routes);
+void add_storage_routes(Routes& routes);
+
+}  // namespace dipu::backend

@@ -1,0 +1,157 @@
+#include "dipu/backend/ops/routing.h"
+
+#include <c10/core/DeviceGuard.h>
+
+#include <algorithm>
+#include <array>
+
+#include "dipu/backend/fallback/cpu_fallback.h"
+#include "dipu/backend/identity.h"
+#include "dipu/backend/ops/private_use.h"
+#include "dipu/backend/ops/registrar.h"
+#include "dipu/backend/ops/routes.h"
+
+namespace dipu::backend {
+namespace {
+
+using c10::DispatchKey;
+
+// Ops of sparse and nested tensors whose kernels serve every device. Views, and ops that take a
+// device, are recognised by their schemas.
+constexpr auto kCompoundMetadataOps = std::to_array<std::string_view>({
+    "aten::_coalesced_",
+    "aten::_dimI",
+    "aten::_dimV",
+    "aten::_nested_tensor_size",
+    "aten::_nested_tensor_storage_offsets",
+    "aten::_nested_tensor_strides",
+    "aten::_nnz",
+    "aten::clone",
+    "aten::copy_",
+    "aten::copy_sparse_to_sparse_",
+    "aten::dense_dim",
+    "aten::is_coalesced",
+    "aten::is_same_size",
+    "aten::resize_",
+    "aten::resize_as_sparse_",
+    "aten::sparse_dim",
+    "aten::sparse_resize_",
+    "aten::sparse_resize_and_clear_",
+});
+
+constexpr auto kDenseMetadataOps = std::to_array<std::string_view>({"aten::is_set_to"});
+
+bool is_view(const c10::FunctionSchema& schema) {
+  return std::ranges::any_of(schema.returns(), [](const c10::Argument& result) {
+    return result.alias_info() != nullptr && !result.alias_info()->isWrite();
+  });
+}
+
+bool is_metadata_op(const c10::FunctionSchema& schema, DispatchKey functionality) {
+  const auto is_in = [&](const auto& names) {
+    return std::ranges::find(names, schema.name()) != names.end();
+  };
+  if (is_view(schema)) return true;
+  if (functionality == DispatchKey::Dense) return is_in(kDenseMetadataOps);
+  return is_in(kCompoundMetadataOps) || schema.argumentIndexWithName("device").has_value();
+}
+
+bool is_composite(const c10::OperatorHandle& op) {
+  return op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutograd) ||
+         op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutogradNonFunctional) ||
+         op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd);
+}
+
+// Gives the device's own tensors to the kernel that the CPU would use, which never reads their
+// data.
+void run_generic_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                        torch::jit::Stack* stack) {
+  c10::OptionalDeviceGuard guard;
+  for (const c10::IValue& argument : torch::jit::last(*stack, op.schema().arguments().size())) {
+    const bool is_tensor = argument.isTensor() && argument.toTensor().defined();
+    if (!is_tensor && !argument.isDevice()) continue;
+    const c10::Device device = is_tensor ? argument.toTensor().device() : argument.toDevice();
+    if (device.type() != device_type()) continue;
+    guard.reset_device(device);
+    break;
+  }
+  op.redispatchBoxed(with_backend(keys, at::kCPU), stack);
+}
+
+// Serves ops with no route: those of libraries loaded later, and those only NVIDIA's code has.
+void run_unrouted(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                  torch::jit::Stack* stack) {
+  const DispatchKey cpu_key = with_backend(keys, at::kCPU).highestPriorityTypeId();
+  TORCH_CHECK_NOT_IMPLEMENTED(op.hasKernelForDispatchKey(cpu_key), "Could not run '",
+                              op.operator_name(), "' with ", keys.highestPriorityTypeId(),
+                              " tensors: dipu's vendor ", vendor()->name,
+                              " has no kernel for it, and PyTorch has none for ", cpu_key,
+                              " to fall back to. Use an op that the CPU supports.");
+  CpuFallback(op.schema())(op, keys, stack);
+}
+
+Routes particular_routes() {
+  Routes routes;
+  add_attention_routes(routes);
+  add_convolution_routes(routes);
+  add_copy_routes(routes);
+  add_dropout_routes(routes);
+  add_recurrent_routes(routes);
+  add_softmax_routes(routes);
+  add_storage_routes(routes);
+  return routes;
+}
+
+torch::CppFunction fallback(const c10::OperatorHandle& op, c10::KernelFunction adapter = {}) {
+  return torch::CppFunction::makeFromBoxedFunctor(
+      std::make_unique<CpuFallback>(op.schema(), std::move(adapter)));
+}
+
+// Registering op by op is needed twice over: a structured op's composite default outranks a backend
+// fallback, and the CUDA wheel has kernels of its own in the way.
+std::optional<torch::CppFunction> choose_kernel(const c10::OperatorHandle& op,
+                                                DispatchKey functionality) {
+  const auto generic = torch::CppFunction::makeFromBoxedFunction<run_generic_kernel>;
+  if (functionality != DispatchKey::Quantized &&
+      op.hasKernelForDispatchKey(key_for(functionality, at::kCPU))) {
+    return is_metadata_op(op.schema(), functionality) ? generic() : fallback(op);
+  }
+  if (!op.hasKernelForDispatchKey(key_for(functionality, device_type()))) return std::nullopt;
+  if (is_composite(op)) return generic();
+  return torch::CppFunction::makeFromBoxedFunction<run_unrouted>();
+}
+
+// Kernels of other libraries, such as c10d's, may well be meant for whatever the CUDA device is.
+bool is_routed(const c10::OperatorHandle& op) {
+  const std::string& name = op.operator_name().name;
+  return name.starts_with("aten::") || name.starts_with("quantized::") ||
+         name.starts_with("quantization::");
+}
+
+}  // namespace
+
+void route_ops() {
+  Registrar registrar;
+  const Routes routes = particular_routes();
+  const std::vector<c10::OperatorHandle> ops = defined_ops();
+  for (const DispatchKey functionality : kFunctionalities) {
+    const DispatchKey key = key_for(functionality, device_type());
+    for (const c10::OperatorHandle& op : ops) {
+      if (!is_routed(op)) continue;
+      const Routes::Route* route = functionality == DispatchKey::Dense
+                                       ? routes.find(c10::toString(op.operator_name()))
+                                       : nullptr;
+      if (route != nullptr) {
+        registrar.add(op, key,
+                      route->on_device ? route->on_device() : fallback(op, route->adapter));
+      } else if (auto kernel = choose_kernel(op, functionality)) {
+        registrar.add(op, key, std::move(*kernel));
+      }
+    }
+    registrar.add_fallback(key, torch::CppFunction::makeFromBoxedFunction<run_unrouted>());
+  }
+  if (mode() != Mode::kCuda) add_private_use_autocast(registrar);
+  if (mode() == Mode::kRedirected) redirect_cuda_requests(registrar, ops);
+}
+
+}  // namespace dipu::backend

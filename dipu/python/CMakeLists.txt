@@ -1,0 +1,10 @@
+# pybind11 comes from torch's own headers, so that both modules share its internals.
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+Python_add_library(_C MODULE WITH_SOABI ${sources})
+target_link_libraries(_C PRIVATE dipu_backend torch_python)
+target_precompile_headers(_C PRIVATE <torch/csrc/utils/pybind.h>)
+# Bindings do little but convert arguments, and optimising them is most of their build time.
+target_compile_options(_C PRIVATE -O1)
+install(TARGETS _C LIBRARY DESTINATION .)

@@ -1,0 +1,12 @@
+#include "dipu/python/bindings.h"
+
+PYBIND11_MODULE(_C, module) {
+  using namespace dipu::python;  // NOLINT(google-build-using-namespace)
+  bind_devices(module);
+  bind_launches(module);
+  bind_memory(module);
+  bind_startup(module);
+  bind_storages(module);
+  bind_streams(module);
+  bind_tensor_types(module);
+}

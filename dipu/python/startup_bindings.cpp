@@ -1,0 +1,131 @@
+// Settings, the choice of a vendor, and the start and end of the process.
+#include "dipu/backend/device/autograd_exit.h"
+#include "dipu/backend/identity.h"
+#include "dipu/backend/install.h"
+#include "dipu/core/runtime/wait.h"
+#include "dipu/core/settings/settings.h"
+#include "dipu/core/support/text.h"
+#include "dipu/python/bindings.h"
+
+namespace dipu::python {
+namespace {
+
+using namespace py::literals;
+
+// The environment holds bytes, which need not be UTF-8.
+py::str decode(std::string_view text) {
+  return py::reinterpret_steal<py::str>(
+      PyUnicode_DecodeFSDefaultAndSize(text.data(), std::ssize(text)));
+}
+
+const Settings& checked_settings() {
+  try {
+    return settings();
+  } catch (const std::invalid_argument& error) {
+    py::set_error(PyExc_ValueError, decode(error.what()));
+    throw py::error_already_set();
+  }
+}
+
+py::object typed_value(const Setting& setting, const SettingValue& value) {
+  if (value.text.empty()) return py::none();
+  switch (setting.type) {
+    case SettingType::kBoolean:
+      return py::bool_(value.number != 0);
+    case SettingType::kInteger:
+    case SettingType::kBytes:
+      return py::int_(value.number);
+    case SettingType::kChoice:
+    case SettingType::kText:
+      break;
+  }
+  return decode(value.text);
+}
+
+py::list describe_settings() {
+  py::list rows;
+  for (const Setting& setting : setting_table()) {
+    const SettingValue& value = checked_settings()[setting.name];
+    rows.append(py::dict("name"_a = setting.name, "accepted"_a = accepted_values(setting),
+                         "default"_a = setting.default_value, "meaning"_a = setting.meaning,
+                         "value"_a = typed_value(setting, value), "is_set"_a = value.is_set));
+  }
+  return rows;
+}
+
+py::list setting_warnings() {
+  py::list warnings;
+  for (const std::string& warning : checked_settings().warnings()) warnings.append(decode(warning));
+  return warnings;
+}
+
+// Whether it can run here, whether the user should hear why not, and why not.
+std::tuple<bool, bool, std::string> presence_of(const Vendor& candidate) {
+  DipuError error{};
+  const DipuStatus status = candidate->present != nullptr ? candidate->present(&error) : DIPU_OK;
+  if (status == DIPU_OK) return {true, false, ""};
+  return {false, status != DIPU_UNSUPPORTED, message_of(error)};
+}
+
+bool holds_gil() { return Py_IsInitialized() != 0 && PyGILState_Check() != 0; }
+
+unsigned long main_thread = 0;  // NOLINT(google-runtime-int): Python's type.
+
+constexpr WaitHooks kPythonWaits = {
+    .run_unlocked =
+        [](const std::function<void()>& sleep) {
+          std::optional<py::gil_scoped_release> unlocked;
+          if (holds_gil()) unlocked.emplace();
+          sleep();
+        },
+    // Only the main thread runs signal handlers.
+    .check_interrupt =
+        [] {
+          if (Py_IsInitialized() == 0 || PyThread_get_thread_ident() != main_thread) return;
+          const py::gil_scoped_acquire locked;
+          if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+        },
+};
+
+void install(const Vendor& chosen) {
+  use_vendor(chosen);
+  main_thread = py::module_::import("threading").attr("main_thread")().attr("ident").cast<size_t>();
+  set_wait_hooks(kPythonWaits);
+  backend::install();
+  Py_AtExit(shut_down);
+}
+
+}  // namespace
+
+void bind_startup(py::module_& module) {
+  module.def("settings", describe_settings);
+  module.def("setting_warnings", setting_warnings);
+  module.def("inert_setting_names", [] {
+    return std::vector(inert_setting_names().begin(), inert_setting_names().end());
+  });
+
+  py::enum_<backend::Mode>(module, "Mode")
+      .value("CUDA", backend::Mode::kCuda)
+      .value("REDIRECTED", backend::Mode::kRedirected)
+      .value("SEPARATE", backend::Mode::kSeparate);
+  module.def("mode", backend::mode);
+
+  py::class_<Vendor>(module, "Vendor")
+      .def(py::init(&Vendor::load), "path"_a)
+      .def_property_readonly("name", [](const Vendor& self) { return self->name; })
+      .def_property_readonly("vendor_type",
+                             [](const Vendor& self) {
+                               return self->vendor_type != nullptr ? self->vendor_type
+                                                                   : to_upper(self->name);
+                             })
+      .def_property_readonly("has_memory_export",
+                             [](const Vendor& self) { return self->memory_export != nullptr; })
+      .def("presence", presence_of);
+  module.def("vendor", vendor, py::return_value_policy::reference);
+
+  module.def("install", install);
+  module.def("settle_autograd_threads", backend::settle_autograd_threads,
+             py::call_guard<py::gil_scoped_release>());
+}
+
+}  // namespace dipu::python

@@ -1,0 +1,18 @@
+"""Importing this package makes the chosen vendor's devices PyTorch's CUDA devices."""
+
+import _dipu_entry
+
+__version__ = "0.1.0"
+
+# The command line must start quickly, and must work when the device does not.
+if not _dipu_entry.is_command_line():
+    from torch_dipu._extension import load_extension as _load_extension
+
+    _load_extension()
+
+    from torch_dipu._startup import start as _start
+
+    _start()
+
+    from torch_dipu import dipu as dipu
+    from torch_dipu.dipu import *  # noqa: F403

@@ -1,0 +1,18 @@
+"""The `dipu` command. Each subcommand's module imports torch only when it runs."""
+
+import argparse
+
+import torch_dipu
+from torch_dipu._cli import info, run
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="dipu", description="Run CUDA PyTorch programs on another accelerator, or on the CPU."
+    )
+    parser.add_argument("--version", action="version", version=f"dipu {torch_dipu.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in (run, info):
+        command.add_parser(commands)
+    options = parser.parse_args()
+    return options.command(options)

@@ -1,0 +1,98 @@
+"""`dipu info`: what `import torch_dipu` finds and chooses here, even when it fails."""
+
+import argparse
+import json
+import platform
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import torch_dipu
+
+_FORMAT_VERSION = 1
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser("info", help="show the vendors, the devices and the settings")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.set_defaults(command=_info)
+
+
+def _info(options: argparse.Namespace) -> int:
+    report: dict[str, Any] = {
+        "format_version": _FORMAT_VERSION,
+        "dipu": torch_dipu.__version__,
+        "python": platform.python_version(),
+        "torch": None,
+        "vendor": None,
+        "device_type": None,
+        "vendors": [],
+        "devices": [],
+        "settings": {},
+        "error": None,
+    }
+    try:
+        _investigate(report)
+    except (ImportError, RuntimeError, ValueError) as error:
+        report["error"] = str(error)
+    print(json.dumps(report, indent=2) if options.json else "\n".join(_lines(report)))
+    if report["error"] is None:
+        return 0
+    print(f"dipu: {report['error']}", file=sys.stderr)
+    return 1
+
+
+def _investigate(report: dict[str, Any]) -> None:
+    """Fills in the report step by step, so that it keeps what was learnt before a failure."""
+    import torch
+
+    from torch_dipu._extension import load_extension
+
+    report["torch"] = torch.__version__
+    load_extension()
+
+    from torch_dipu import _C
+    from torch_dipu._startup import start
+    from torch_dipu._vendors import select_vendor
+
+    report["settings"] = {
+        row["name"]: {"value": row["value"], "is_set": row["is_set"]} for row in _C.settings()
+    }
+    selection = select_vendor()
+    report["vendors"] = [
+        {"name": c.name, "path": c.path, "chosen": c is selection.chosen, "reason": c.reason}
+        for c in selection.candidates
+    ]
+    start(selection)
+
+    from torch_dipu import dipu
+
+    report["vendor"], report["device_type"] = _C.vendor().name, dipu.diputype
+    for index in range(dipu.device_count()):
+        properties = dipu.get_device_properties(index)
+        report["devices"].append(
+            {"index": index, "name": properties.name, "total_memory": properties.total_memory}
+        )
+
+
+def _lines(report: dict[str, Any]) -> Iterator[str]:
+    yield f"dipu {report['dipu']}, PyTorch {report['torch']}, Python {report['python']}"
+    sections = {
+        "Vendors": [
+            f"{v['name']}: {'chosen' if v['chosen'] else 'not chosen'}; {v['reason']}"
+            for v in report["vendors"]
+        ],
+        "Devices": [
+            f"{report['device_type']}:{d['index']}  {d['name']}, {d['total_memory'] / 2**30:.1f} GiB"
+            for d in report["devices"]
+        ],
+        "Settings": [_setting_line(name, **state) for name, state in report["settings"].items()],
+    }
+    for title, lines in sections.items():
+        yield f"\n{title}"
+        yield from (f"  {line}" for line in lines or ["none"])
+
+
+def _setting_line(name: str, value: Any, is_set: bool) -> str:
+    shown = "unset" if value is None else json.dumps(value)
+    return f"{name} = {shown}" + ("" if is_set or value is None else " (default)")

@@ -1,0 +1,55 @@
+"""Every change that dipu makes to PyTorch's Python layer, a module for each topic."""
+
+import os
+
+import torch
+
+from torch_dipu import _C
+from torch_dipu._cuda import (
+    data_parallel,
+    devices,
+    dipu_names,
+    memory,
+    nvidia_libraries,
+    redirect,
+    refusals,
+    storages,
+    streams,
+    tensor_types,
+)
+from torch_dipu._cuda.replacement import Replacement, apply
+from torch_dipu._identity import MOCKS_CUDA
+
+_MOCKING_TOPICS = (
+    data_parallel,
+    devices,
+    memory,
+    nvidia_libraries,
+    storages,
+    streams,
+    tensor_types,
+)
+
+# Libraries take "cuda" to mean that NVIDIA's binaries can run. A user's own setting stands.
+_LIBRARY_SWITCHES = {"TORCH_DISABLE_NATIVE_JIT": "1", "USE_HUB_KERNELS": "0"}
+
+
+def replacements() -> list[Replacement]:
+    """Those of the mode in force."""
+    chosen = list(dipu_names.REPLACEMENTS)
+    if MOCKS_CUDA:
+        chosen += [each for topic in _MOCKING_TOPICS for each in topic.REPLACEMENTS]
+        chosen += refusals.for_all_but(chosen)
+    if _C.mode() == _C.Mode.REDIRECTED:
+        chosen += redirect.REPLACEMENTS
+    return chosen
+
+
+def install() -> None:
+    apply(replacements())
+    dipu_names.register_serializers()
+    if MOCKS_CUDA:
+        tensor_types.enable()
+        torch._C._jit_override_can_fuse_on_gpu(False)
+        for name, value in _LIBRARY_SWITCHES.items():
+            os.environ.setdefault(name, value)

@@ -1,0 +1,74 @@
+"""What programs learn, and may still call, of NVIDIA's runtime, cuDNN, cuBLAS and NVTX."""
+
+import enum
+from typing import Any
+
+import torch
+
+from torch_dipu._cuda.replacement import Replacement, Wheels, primitives, refusal
+from torch_dipu._markers import markers
+
+
+class _Runtime:
+    """What `torch.cuda.cudart()` returns."""
+
+    class cudaError(enum.IntEnum):
+        success = 0
+
+    def cudaMemGetInfo(self, index: int) -> tuple[int, int]:
+        return torch.accelerator.get_memory_info(index)
+
+    # With no profiler attached, NVIDIA's do nothing either.
+    def cudaProfilerStart(self) -> cudaError:
+        return self.cudaError.success
+
+    cudaProfilerStop = cudaProfilerStart
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("cuda"):
+            raise AttributeError(name)
+        return refusal(f"cudart().{name}", "it needs NVIDIA's runtime. Use torch.cuda's own calls.")
+
+
+def _knob(getter: str, setter: str, default: Any) -> dict[str, Any]:
+    """A tuning value of cuDNN's, which scripts set and restore. It changes nothing."""
+    value = [default]
+    return {getter: lambda: value[0], setter: lambda new: value.__setitem__(0, new)}
+
+
+def _absent(target: str, value: Any, wheels: Wheels = Wheels.CUDA) -> Replacement:
+    return Replacement(target, value, "NVIDIA's libraries cannot run on this device.", wheels)
+
+
+def _never(*args: Any, **kwargs: Any) -> bool:
+    return False
+
+
+_RUNTIME = _Runtime()
+
+REPLACEMENTS = [
+    *primitives(
+        _cudart=_RUNTIME,
+        _nvtx=markers,
+        _cuda_clearCublasWorkspaces=lambda: None,
+        **_knob("_cuda_get_cudnn_benchmark_limit", "_cuda_set_cudnn_benchmark_limit", 10),
+        **_knob(
+            "_cuda_get_conv_benchmark_empty_cache", "_cudnn_set_conv_benchmark_empty_cache", True
+        ),
+        _cuda_tunableop_is_enabled=_never,
+        _cuda_tunableop_tuning_is_enabled=_never,
+        _cuda_record_untuned_is_enabled=_never,
+    ),
+    Replacement("torch.cuda._cudart", _RUNTIME, "It is imported by name."),
+    Replacement("torch.cuda.nvtx._nvtx", markers, "It is imported by name."),
+    _absent("torch._C._has_cudnn", False),
+    _absent("torch._C._has_cusparselt", False),
+    _absent("torch._C._has_magma", False),
+    _absent("torch.cuda.has_magma", False),
+    _absent("torch.backends.cudnn.version", lambda: None),
+    _absent("torch.backends.cudnn.is_acceptable", _never, Wheels.ALL),
+    _absent("torch._C._is_flash_attention_available", _never),
+    _absent("torch._C._can_use_flash_attention", _never),
+    _absent("torch._C._can_use_mem_efficient_attention", _never),
+    _absent("torch._C._can_use_cudnn_attention", _never),
+]

@@ -1,0 +1,33 @@
+"""Which of PyTorch's device types the device is, and how programs may name it."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+
+from torch_dipu import _C
+
+DeviceLike = torch.device | str | int | None
+_Thing = TypeVar("_Thing", bound=Callable[..., Any])
+
+DEVICE_TYPE = "cuda" if _C.mode() == _C.Mode.CUDA else "dipu"
+MOCKS_CUDA = _C.mode() != _C.Mode.SEPARATE
+
+
+def is_ours(device: torch.device) -> bool:
+    return device.type == DEVICE_TYPE or (MOCKS_CUDA and device.type == "cuda")
+
+
+def device_index(device: DeviceLike) -> int:
+    """The index that `device` stands for. With none, that is the current device's."""
+    if isinstance(device, int):
+        return device
+    parsed = torch.device(DEVICE_TYPE if device is None else device)
+    if not is_ours(parsed):
+        raise ValueError(f"Expected a {DEVICE_TYPE} device, but got: {parsed}")
+    return _C.current_device() if parsed.index is None else parsed.index
+
+
+def unless_mocked(own: _Thing) -> _Thing:
+    """Gives the namesake in torch.cuda where that drives the device, so that the two agree."""
+    return getattr(torch.cuda, own.__name__) if MOCKS_CUDA else own

@@ -1,0 +1,102 @@
+"""Sends device storages to other processes.
+
+As with CUDA, the sender keeps the memory until each receiver has dropped it. Each send takes a
+lease: a file that the receiver signs with its process id, and removes when it is done.
+"""
+
+import contextlib
+import multiprocessing.util
+import os
+import tempfile
+import threading
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from torch_dipu import _C
+from torch_dipu._identity import DEVICE_TYPE
+
+
+# Unpickling either kind of handle imports torch_dipu, so the receiver gets the device too.
+@dataclass(frozen=True)
+class Exported:
+    handle: bytes
+
+
+@dataclass(frozen=True, eq=False)
+class Copied:
+    contents: bytes
+
+
+class _Leases:
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._storages: dict[str, torch.UntypedStorage] = {}
+        self._next_sweep = 1
+
+    def take(self, storage: torch.UntypedStorage) -> str:
+        descriptor, lease = tempfile.mkstemp("", "dipu-", multiprocessing.util.get_temp_dir())
+        os.close(descriptor)
+        with self._lock:
+            if len(self._storages) >= self._next_sweep:
+                self.sweep()
+            self._storages[lease] = storage
+        return lease
+
+    def sweep(self) -> None:
+        with self._lock:
+            self._storages = {k: v for k, v in self._storages.items() if _is_held(k)}
+            self._next_sweep = 2 * len(self._storages)
+
+
+def _is_held(lease: str) -> bool:
+    try:
+        receiver = Path(lease).read_text()
+    except FileNotFoundError:
+        return False
+    if receiver and not Path("/proc", receiver).exists():
+        end_lease(lease)
+        return False
+    return True
+
+
+_leases = _Leases()
+collect = _leases.sweep
+_has_warned_of_copy = False
+
+
+def end_lease(lease: str | None) -> None:
+    if lease is not None:
+        Path(lease).unlink(missing_ok=True)
+
+
+def share(storage: torch.UntypedStorage) -> tuple[Exported | Copied, str | None]:
+    """The handle and the lease with which `receive` opens the storage in another process."""
+    global _has_warned_of_copy
+    if storage.nbytes() == 0:
+        return Copied(b""), None
+    if _C.vendor().has_memory_export:
+        return Exported(_C.export_storage(storage)), _leases.take(storage)
+    if not _has_warned_of_copy:
+        _has_warned_of_copy = True
+        warnings.warn(
+            f"dipu's vendor {_C.vendor().name} cannot share memory between processes, so tensors "
+            "are sent as copies: one process will not see the other's writes.",
+            stacklevel=2,
+        )
+    return Copied(_C.storage_bytes(storage)), None
+
+
+def receive(
+    index: int, handle: Exported | Copied, size: int, lease: str | None
+) -> torch.UntypedStorage:
+    device = torch.device(DEVICE_TYPE, index)
+    if isinstance(handle, Copied):
+        on_cpu = torch.UntypedStorage.from_buffer(handle.contents, dtype=torch.uint8)
+        return torch.UntypedStorage(size, device=device).copy_(on_cpu)
+    assert lease is not None
+    with contextlib.suppress(FileNotFoundError), open(lease, "r+") as file:
+        file.write(str(os.getpid()))
+    return _C.open_exported_storage(index, handle.handle, size, os.fsencode(lease))

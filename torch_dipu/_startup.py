@@ -1,0 +1,46 @@
+"""Puts the device in place. Starts no driver and no thread, so a fork afterwards is safe."""
+
+import atexit
+import importlib
+import sys
+import warnings
+
+import torch
+
+from torch_dipu import _C
+from torch_dipu._vendors import Selection, select_vendor
+
+
+def start(selection: Selection | None = None) -> None:
+    for warning in _C.setting_warnings():
+        warnings.warn(warning, stacklevel=3)
+    selection = selection or select_vendor()
+    if selection.chosen is None or selection.chosen.vendor is None:
+        raise RuntimeError(selection.failure)
+    _check_device_types_are_free()
+
+    if _C.mode() != _C.Mode.CUDA:
+        torch.utils.rename_privateuse1_backend("dipu")
+    _C.install(selection.chosen.vendor)
+    atexit.register(_C.settle_autograd_threads)
+
+    # Each of these is built on what the step before has put in place.
+    importlib.import_module("torch_dipu._cuda").install()
+    interface = importlib.import_module("torch_dipu.dipu")
+    if _C.mode() != _C.Mode.CUDA:
+        torch._register_device_module("dipu", interface)
+    print(f"dipu: {selection.summary()}", file=sys.stderr)
+
+
+def _check_device_types_are_free() -> None:
+    if _C.mode() != _C.Mode.SEPARATE and torch.cuda.is_initialized():
+        raise RuntimeError(
+            "NVIDIA's CUDA is already in use, so dipu cannot become the CUDA device. Import "
+            "torch_dipu before any CUDA call, or set DIPU_MOCK_CUDA=false to use both."
+        )
+    owner = torch._C._get_privateuse1_backend_name()
+    if _C.mode() != _C.Mode.CUDA and owner != "privateuseone":
+        raise RuntimeError(
+            f"The device type 'dipu' needs PyTorch's PrivateUse1 slot, which '{owner}' has taken. "
+            "Keep that backend from loading (TORCH_DEVICE_BACKEND_AUTOLOAD=0)."
+        )

@@ -1,0 +1,30 @@
+"""Mixed precision on the device, whichever type it has."""
+
+import functools
+
+import torch
+
+from torch_dipu._identity import DEVICE_TYPE
+
+autocast = functools.partial(torch.autocast, DEVICE_TYPE)
+GradScaler = functools.partial(torch.amp.GradScaler, DEVICE_TYPE)
+
+
+def get_amp_supported_dtype() -> list[torch.dtype]:
+    return [torch.float16, torch.bfloat16]
+
+
+def is_autocast_enabled() -> bool:
+    return torch.is_autocast_enabled(DEVICE_TYPE)
+
+
+def set_autocast_enabled(enabled: bool) -> None:
+    torch.set_autocast_enabled(DEVICE_TYPE, enabled)
+
+
+def get_autocast_dtype() -> torch.dtype:
+    return torch.get_autocast_dtype(DEVICE_TYPE)
+
+
+def set_autocast_dtype(dtype: torch.dtype) -> None:
+    torch.set_autocast_dtype(DEVICE_TYPE, dtype)

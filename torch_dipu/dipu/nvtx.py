@@ -1,0 +1,22 @@
+"""Named ranges and marks, as in torch.cuda.nvtx."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from torch_dipu._markers import markers
+
+range_push = markers.rangePushA
+range_pop = markers.rangePop
+range_start = markers.rangeStartA
+range_end = markers.rangeEnd
+mark = markers.markA
+
+
+@contextlib.contextmanager
+def range(msg: str, *args: Any, **kwargs: Any) -> Iterator[None]:
+    range_push(msg.format(*args, **kwargs))
+    try:
+        yield
+    finally:
+        range_pop()

@@ -1,0 +1,65 @@
+"""Streams and events."""
+
+import warnings
+
+import torch
+
+from torch_dipu import _C, _streams
+from torch_dipu._identity import DeviceLike, device_index, unless_mocked
+from torch_dipu.dipu.devices import _lazy_init
+
+Stream = unless_mocked(_streams.Stream)
+Event = unless_mocked(_streams.Event)
+
+
+@unless_mocked
+def current_stream(device: DeviceLike = None) -> _streams.Stream:
+    _lazy_init()
+    return _C.new_stream_object(Stream, _C.current_stream(device_index(device)))
+
+
+@unless_mocked
+def default_stream(device: DeviceLike = None) -> _streams.Stream:
+    _lazy_init()
+    return _C.new_stream_object(Stream, _C.default_stream(device_index(device)))
+
+
+@unless_mocked
+def set_stream(stream: torch.Stream | None) -> None:
+    """Also makes the stream's device the current one."""
+    if stream is not None:
+        _C.set_stream(_streams.fields_of(stream))
+
+
+@unless_mocked
+class StreamContext:
+    """Makes a stream the current one inside a `with` block. None changes nothing."""
+
+    def __init__(self, stream: torch.Stream | None) -> None:
+        self.stream = stream
+        self._previous: list[torch.Stream] = []
+
+    def __enter__(self) -> None:
+        if self.stream is not None:
+            self._previous = [current_stream(self.stream.device), current_stream()]
+            set_stream(self.stream)
+
+    def __exit__(self, *exception: object) -> None:
+        for previous in self._previous:
+            set_stream(previous)
+
+
+@unless_mocked
+def stream(stream: torch.Stream | None) -> StreamContext:
+    return StreamContext(stream)
+
+
+@unless_mocked
+def is_current_stream_capturing() -> bool:
+    return False
+
+
+@unless_mocked
+def set_sync_debug_mode(debug_mode: int | str) -> None:
+    if debug_mode not in (0, "default"):
+        warnings.warn("dipu does not report synchronising calls.", stacklevel=2)
