@@ -17,9 +17,6 @@ class CpuFallback final : public c10::OperatorKernel {
                   torch::jit::Stack* stack) const;
 
  private:
-  [[nodiscard]] c10::DeviceIndex common_device(const c10::OperatorHandle& op,
-                                               c10::ArrayRef<c10::IValue> arguments) const;
-
   ArgumentRoles roles_;
   c10::KernelFunction adapter_;
 };

@@ -90,9 +90,9 @@ void StorageMirrors::adopt_growth(Pair& pair) {
   pair.lent_address = mirror.data();
 }
 
-void StorageMirrors::write_back(const c10::Storage& mirror, ByteRange range) {
+const c10::StorageImpl* StorageMirrors::write_back(const c10::Storage& mirror, ByteRange range) {
   const auto known = index_.find(mirror.unsafeGetStorageImpl());
-  if (!known) return;
+  if (!known) return nullptr;
   Pair& pair = pairs_[*known];
   if (mirror.data() != pair.lent_address || mirror.nbytes() != pair.on_device->nbytes()) {
     adopt_growth(pair);
@@ -100,6 +100,7 @@ void StorageMirrors::write_back(const c10::Storage& mirror, ByteRange range) {
   if (!pair.stream->device().is_host_addressable() || mirror.data() != pair.on_device->data()) {
     copy_range(*pair.stream, DIPU_COPY_HOST_TO_DEVICE, *pair.on_device, *pair.on_cpu, range);
   }
+  return pair.on_device.get();
 }
 
 bool StorageMirrors::relabel(const c10::Storage& result) {

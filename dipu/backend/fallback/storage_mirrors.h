@@ -33,8 +33,9 @@ class StorageMirrors {
   // The mirror of `storage`, with `range` up to date after the work on its device's current stream.
   c10::Storage lend(const c10::Storage& storage, ByteRange range, bool is_written);
 
-  // Brings back what a kernel wrote to `range` of a mirror, which it may also have grown.
-  void write_back(const c10::Storage& mirror, ByteRange range);
+  // Brings back what a kernel wrote to `range` of a mirror, which it may also have grown. Returns
+  // the device storage, or null if `mirror` is not one.
+  const c10::StorageImpl* write_back(const c10::Storage& mirror, ByteRange range);
 
   // Makes a kernel's result a device storage in place, if that needs no copy.
   bool relabel(const c10::Storage& result);

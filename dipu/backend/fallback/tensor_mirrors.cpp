@@ -55,7 +55,8 @@ TensorMirrors::~TensorMirrors() {
   }
 }
 
-at::Tensor TensorMirrors::lend(at::Tensor tensor, bool is_written) {
+at::Tensor TensorMirrors::lend(Argument argument, bool is_written) {
+  const at::Tensor& tensor = *argument;
   if (tensor.is_cpu()) return tensor;
   if (const auto known = index_.find(tensor.unsafeGetTensorImpl())) {
     if (is_written && !pairs_[*known].is_written) {
@@ -69,7 +70,7 @@ at::Tensor TensorMirrors::lend(at::Tensor tensor, bool is_written) {
       is_compound(tensor) ? mirror_compound(tensor, is_written) : mirror_dense(tensor, is_written);
   index_.add(tensor.unsafeGetTensorImpl(), pairs_.size());
   index_.add(mirror.unsafeGetTensorImpl(), pairs_.size());
-  pairs_.push_back({std::move(tensor), mirror, is_written});
+  pairs_.push_back({std::move(argument), mirror, is_written});
   return mirror;
 }
 
@@ -95,8 +96,8 @@ at::Tensor TensorMirrors::mirror_compound(const at::Tensor& tensor, bool is_writ
 void TensorMirrors::write_back() {
   for (const Pair& pair : pairs_) {
     if (!pair.is_written) continue;
-    if (is_compound(pair.on_device)) {
-      reassemble(pair.on_device, pair.on_cpu, parts_on_device(pair.on_cpu));
+    if (is_compound(*pair.on_device)) {
+      reassemble(*pair.on_device, pair.on_cpu, parts_on_device(pair.on_cpu));
     } else {
       write_back_dense(pair);
     }
@@ -105,10 +106,11 @@ void TensorMirrors::write_back() {
 
 void TensorMirrors::write_back_dense(const Pair& pair) {
   const c10::TensorImpl& mirror = *pair.on_cpu.unsafeGetTensorImpl();
-  c10::TensorImpl& tensor = *pair.on_device.unsafeGetTensorImpl();
-  storages_.write_back(mirror.storage(), range_of(mirror));
-  c10::Storage storage = storages_.to_device(mirror.storage());
-  if (!storage.is_alias_of(tensor.storage())) tensor.set_storage_keep_dtype(std::move(storage));
+  c10::TensorImpl& tensor = *pair.on_device->unsafeGetTensorImpl();
+  if (storages_.write_back(mirror.storage(), range_of(mirror)) !=
+      tensor.storage().unsafeGetStorageImpl()) {
+    tensor.set_storage_keep_dtype(storages_.to_device(mirror.storage()));
+  }
   if (!has_same_geometry(mirror, tensor)) copy_geometry(mirror, tensor);
   copy_lazy_signs(mirror, tensor);
 }
@@ -122,7 +124,7 @@ std::vector<at::Tensor> TensorMirrors::parts_on_device(const at::Tensor& compoun
 at::Tensor TensorMirrors::to_device(at::Tensor result) {
   c10::TensorImpl& impl = *result.unsafeGetTensorImpl();
   if (!impl.is_cpu()) return result;
-  if (const auto known = index_.find(&impl)) return pairs_[*known].on_device;
+  if (const auto known = index_.find(&impl)) return *pairs_[*known].on_device;
   if (is_compound(result)) return assemble(result, parts_on_device(result));
   refuse_quantized(result);
 

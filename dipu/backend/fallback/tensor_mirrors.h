@@ -18,7 +18,13 @@ class TensorMirrors {
   TensorMirrors& operator=(const TensorMirrors&) = delete;
 
   // A CPU tensor with the same values, geometry and aliasing. CPU tensors stand for themselves.
-  at::Tensor lend(at::Tensor tensor, bool is_written);
+  // A tensor that is not moved in must outlive this object.
+  at::Tensor lend(const at::Tensor& tensor, bool is_written) {
+    return lend(Argument::borrowed(tensor), is_written);
+  }
+  at::Tensor lend(at::Tensor&& tensor, bool is_written) {
+    return lend(Argument::owned(std::move(tensor)), is_written);
+  }
 
   // Afterwards the written tensors have their mirrors' values and geometry.
   template <typename Kernel>
@@ -33,12 +39,15 @@ class TensorMirrors {
   at::Tensor to_device(at::Tensor result);
 
  private:
+  using Argument = c10::MaybeOwned<at::Tensor>;
+
   struct Pair {
-    at::Tensor on_device;
+    Argument on_device;
     at::Tensor on_cpu;
     bool is_written;
   };
 
+  at::Tensor lend(Argument argument, bool is_written);
   at::Tensor mirror_dense(const at::Tensor& tensor, bool is_written);
   at::Tensor mirror_compound(const at::Tensor& tensor, bool is_written);
   void write_back();

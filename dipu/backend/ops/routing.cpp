@@ -6,6 +6,7 @@
 #include <array>
 
 #include "dipu/backend/fallback/cpu_fallback.h"
+#include "dipu/backend/fallback/unboxed_fallback.h"
 #include "dipu/backend/identity.h"
 #include "dipu/backend/ops/private_use.h"
 #include "dipu/backend/ops/registrar.h"
@@ -114,7 +115,10 @@ std::optional<torch::CppFunction> choose_kernel(const c10::OperatorHandle& op,
   const auto generic = torch::CppFunction::makeFromBoxedFunction<run_generic_kernel>;
   if (functionality != DispatchKey::Quantized &&
       op.hasKernelForDispatchKey(key_for(functionality, at::kCPU))) {
-    return is_metadata_op(op.schema(), functionality) ? generic() : fallback(op);
+    if (is_metadata_op(op.schema(), functionality)) return generic();
+    if (functionality != DispatchKey::Dense) return fallback(op);
+    auto unboxed = unboxed_fallback(op);
+    return unboxed ? std::move(*unboxed) : fallback(op);
   }
   if (!op.hasKernelForDispatchKey(key_for(functionality, device_type()))) return std::nullopt;
   if (is_composite(op)) return generic();

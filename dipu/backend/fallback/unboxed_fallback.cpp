@@ -1,0 +1,190 @@
+#include "dipu/backend/fallback/unboxed_fallback.h"
+
+#include <string>
+#include <tuple>
+#include <unordered_map>
+
+#include "dipu/backend/fallback/common_device.h"
+#include "dipu/backend/fallback/tensor_mirrors.h"
+#include "dipu/backend/launch.h"
+
+namespace dipu::backend {
+namespace {
+
+using at::Tensor;
+using Read = const Tensor&;
+using Written = Tensor&;
+using ReadList = const at::ITensorListRef&;
+using Number = const at::Scalar&;
+using MaybeNumber = const std::optional<at::Scalar>&;
+using MaybeDtype = std::optional<at::ScalarType>;
+using MaybeDims = at::OptionalIntArrayRef;
+using Text = std::string_view;
+
+// How a schema spells each C++ type, with "!" for a tensor that is written.
+template <typename Type>
+constexpr std::string_view kSpelling{};
+#define DIPU_SPELL(Type, spelling) \
+  template <>                      \
+  constexpr std::string_view kSpelling<Type> = spelling
+DIPU_SPELL(Tensor, "Tensor");
+DIPU_SPELL(Read, "Tensor");
+DIPU_SPELL(Written, "Tensor!");
+DIPU_SPELL(ReadList, "Tensor[]");
+DIPU_SPELL(at::Scalar, "Scalar");
+DIPU_SPELL(Number, "Scalar");
+DIPU_SPELL(MaybeNumber, "Scalar?");
+DIPU_SPELL(MaybeDtype, "ScalarType?");
+DIPU_SPELL(MaybeDims, "int[]?");
+DIPU_SPELL(c10::IntArrayRef, "int[]");
+DIPU_SPELL(std::optional<int64_t>, "int?");
+DIPU_SPELL(int64_t, "int");
+DIPU_SPELL(bool, "bool");
+DIPU_SPELL(Text, "str");
+#undef DIPU_SPELL
+
+std::string spell(const c10::FunctionSchema& schema) {
+  std::string spelling;
+  for (const auto* arguments : {&schema.returns(), &schema.arguments()}) {
+    for (const c10::Argument& argument : *arguments) {
+      spelling += argument.real_type()->str() + (argument.alias_info() != nullptr ? "! " : " ");
+    }
+    spelling += "| ";
+  }
+  return spelling;
+}
+
+template <typename Type>
+void check_device(CommonDevice& device, size_t place, const std::remove_reference_t<Type>& value) {
+  if constexpr (std::is_same_v<Type, ReadList>) {
+    for (const Tensor& tensor : value) check_device<Read>(device, place, tensor);
+  } else if constexpr (std::is_same_v<std::decay_t<Type>, Tensor>) {
+    if (value.defined()) device.see(place, value);
+  }
+}
+
+// The argument as the CPU kernel gets it.
+template <typename Type>
+auto lend(TensorMirrors& mirrors, const std::remove_reference_t<Type>& value) {
+  if constexpr (std::is_same_v<Type, ReadList>) {
+    c10::SmallVector<Tensor, 8> list;
+    for (const Tensor& tensor : value) list.push_back(lend<Read>(mirrors, tensor));
+    return list;
+  } else if constexpr (std::is_same_v<std::decay_t<Type>, Tensor>) {
+    return value.defined() ? mirrors.lend(value, std::is_same_v<Type, Written>) : Tensor();
+  } else {
+    return std::cref(value);
+  }
+}
+
+Tensor& pass(Tensor& tensor) { return tensor; }
+at::TensorList pass(const c10::SmallVector<Tensor, 8>& list) { return list; }
+template <typename Type>
+const Type& pass(std::reference_wrapper<const Type> value) {
+  return value;
+}
+
+template <typename Signature>
+class UnboxedFallback;
+
+template <typename Result, typename... Types>
+class UnboxedFallback<Result(Types...)> {
+ public:
+  explicit UnboxedFallback(const c10::OperatorHandle& op)
+      : op_(op.typed<Result(Types...)>()), roles_(op.schema()) {}
+
+  static std::string spelling() {
+    return ((std::string(kSpelling<Result>) + " | ") + ... +
+            (std::string(kSpelling<Types>) + " ")) +
+           "| ";
+  }
+
+  Result operator()(Types... arguments) const {
+    CommonDevice device(roles_);
+    size_t place = 0;
+    (check_device<Types>(device, place++, arguments), ...);
+    Stream& stream = device.stream_for(op_);
+
+    std::decay_t<Result> result;
+    const auto describe = [&] {
+      return describe_launch(LaunchKind::kFallback, op_, stream, c10::impl::boxArgs(arguments...));
+    };
+    launch(describe, [&] { result = run(stream, arguments...); });
+    if constexpr (std::is_same_v<Result, Written>) {
+      return std::get<Written>(std::tuple<Types&...>(arguments...));
+    } else {
+      return result;
+    }
+  }
+
+ private:
+  std::decay_t<Result> run(Stream& stream, Types... arguments) const {
+    TensorMirrors mirrors(stream);
+    std::tuple<decltype(lend<Types>(mirrors, arguments))...> lent{
+        lend<Types>(mirrors, arguments)...};
+    std::decay_t<Result> result;
+    const auto call = [&](auto&... on_cpu) {
+      constexpr c10::DispatchKeySet kCpu(c10::DispatchKey::CPU);
+      if constexpr (std::is_same_v<Result, Written>) {
+        op_.redispatch(kCpu, pass(on_cpu)...);
+      } else {
+        result = op_.redispatch(kCpu, pass(on_cpu)...);
+      }
+    };
+    mirrors.run([&] { std::apply(call, lent); });
+    if constexpr (std::is_same_v<Result, Tensor>) {
+      if (result.defined()) return mirrors.to_device(std::move(result));
+    }
+    return result;
+  }
+
+  c10::TypedOperatorHandle<Result(Types...)> op_;
+  ArgumentRoles roles_;
+};
+
+using Factory = torch::CppFunction (*)(const c10::OperatorHandle&);
+
+template <typename... Signatures>
+std::unordered_map<std::string, Factory> factories_for() {
+  return {{UnboxedFallback<Signatures>::spelling(), [](const c10::OperatorHandle& op) {
+             return torch::CppFunction(UnboxedFallback<Signatures>(op));
+           }}...};
+}
+
+}  // namespace
+
+std::optional<torch::CppFunction> unboxed_fallback(const c10::OperatorHandle& op) {
+  // clang-format off
+  static const auto factories = factories_for<
+      at::Scalar(Read),
+      Tensor(Read),
+      Tensor(Read, Read),
+      Tensor(Read, Number),
+      Tensor(Read, Text),
+      Tensor(Read, Read, Read),
+      Tensor(Read, Read, Number),
+      Tensor(Read, Read, Read, Number, Number),
+      Tensor(Read, MaybeNumber, MaybeNumber),
+      Tensor(Read, int64_t, Read),
+      Tensor(Read, std::optional<int64_t>, bool),
+      Tensor(Read, c10::IntArrayRef, bool),
+      Tensor(Read, MaybeDims, bool, MaybeDtype),
+      Tensor(ReadList, int64_t),
+      Written(Written),
+      Written(Written, Read),
+      Written(Written, Number),
+      Written(Written, Read, Number),
+      Written(Written, Read, Read, Number),
+      Written(Read, Written),
+      Written(Read, Read, Written)>();
+  // clang-format on
+  const auto found = factories.find(spell(op.schema()));
+  if (found == factories.end()) return std::nullopt;
+  try {
+    return found->second(op);
+  } catch (const c10::Error&) {
+    return std::nullopt;  // A few schemas stand for other C++ types, such as a plain TensorList.
+  }
+}
+
+}  // namespace dipu::backend

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <torch/library.h>
+
+#include <optional>
+
+namespace dipu::backend {
+
+// The CPU fallback as a typed kernel, if the op has one of the common signatures.
+//
+// Boxing a tensor takes a reference to it, and PyTorch takes the GIL whenever a tensor of Python's
+// gains or loses its second reference. That would be most of a small op's overhead.
+std::optional<torch::CppFunction> unboxed_fallback(const c10::OperatorHandle& op);
+
+}  // namespace dipu::backend
