@@ -8,4 +8,10 @@ function(dipu_add_vendor name)
   install(TARGETS dipu_${name} LIBRARY DESTINATION vendors)
 endfunction()
 
+file(GLOB simulator_sources CONFIGURE_DEPENDS common/simulator/*.cpp)
+add_library(dipu_simulator STATIC ${simulator_sources})
+target_include_directories(dipu_simulator PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(dipu_simulator PUBLIC dipu_vendor_header Threads::Threads)
+
 dipu_add_vendor(host)
+dipu_add_vendor(sim dipu_simulator)

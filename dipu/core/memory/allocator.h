@@ -3,6 +3,7 @@
 #include <cstddef>
 
 #include "dipu/core/runtime/device.h"
+#include "dipu/core/support/error.h"
 
 namespace dipu {
 
@@ -28,7 +29,7 @@ class Allocator {
   // Keeps the block from being reused, after its free, until `stream` has done its work so far.
   virtual void record_use(Block* block, Stream& stream) = 0;
 
-  // Returns unused memory to the vendor.
+  // Returns unused memory to the vendor, after the work that was queued on it.
   virtual void empty_cache() = 0;
 
   // Whether `address` lies in memory that this allocator holds.
@@ -38,5 +39,17 @@ class Allocator {
 // The process's allocators, created at first use and never destroyed.
 Allocator& device_allocator(Device& device);
 Allocator& pinned_allocator();
+
+// Runs `call`, and if the vendor is out of memory, runs it again with the device's cache released.
+// For calls that have no effect when they fail, made with no core lock held.
+template <typename Call>
+decltype(auto) retry_after_release(Device& device, const Call& call) {
+  try {
+    return call();
+  } catch (const OutOfMemory&) {
+    device_allocator(device).empty_cache();
+  }
+  return call();
+}
 
 }  // namespace dipu

@@ -72,6 +72,13 @@ void check(const DipuExportGroup& table) {
           {DIPU_ENTRY(allocate), DIPU_ENTRY(free), DIPU_ENTRY(open), DIPU_ENTRY(close)});
 }
 
+void check(const DipuVirtualMemoryGroup& table) {
+  require("virtual_memory group",
+          {DIPU_ENTRY(granularity), DIPU_ENTRY(range_reserve), DIPU_ENTRY(range_free),
+           DIPU_ENTRY(page_create), DIPU_ENTRY(page_destroy), DIPU_ENTRY(page_map),
+           DIPU_ENTRY(page_unmap)});
+}
+
 #undef DIPU_ENTRY
 
 template <typename Group>
@@ -96,6 +103,7 @@ Vendor::Vendor(const DipuVendor* table) {
   adopt_group(table_.streams);
   adopt_group(table_.pinned);
   adopt_group(table_.memory_export);
+  adopt_group(table_.virtual_memory);
 }
 
 Vendor Vendor::load(const std::string& path) {

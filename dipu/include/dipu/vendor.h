@@ -146,6 +146,39 @@ typedef struct DipuExportGroup {
   DipuStatus (*close)(int32_t device, void* address, size_t bytes, DipuError* error);
 } DipuExportGroup;
 
+/* ---- Virtual memory ----
+ * With this group, dipu grows one range of addresses page by page and can move idle pages to where
+ * they are needed. Without it, dipu caches what `allocate` returns, which fragments more. */
+
+/* Memory that has no address of its own. */
+typedef struct DipuPageImpl* DipuPage;
+
+typedef struct DipuVirtualMemoryGroup {
+  size_t struct_size;
+
+  /* A power of two that divides every size below, and every offset into a range. DIPU_UNSUPPORTED
+   * if this device has no virtual memory after all. */
+  DipuStatus (*granularity)(int32_t device, size_t* bytes, DipuError* error);
+
+  /* Addresses with no memory behind them, which keep the device's alignment. `bytes` may exceed
+   * the device's memory; after DIPU_OUT_OF_MEMORY dipu asks for less. */
+  DipuStatus (*range_reserve)(int32_t device, size_t bytes, void** address, DipuError* error);
+  /* The whole of one range, with nothing mapped in it. */
+  DipuStatus (*range_free)(int32_t device, void* address, size_t bytes, DipuError* error);
+
+  /* Takes `bytes` of the device's memory. dipu never looks into the handle, which may be NULL. */
+  DipuStatus (*page_create)(int32_t device, size_t bytes, DipuPage* page, DipuError* error);
+  /* The page is not mapped. Here and below, `bytes` is what `page_create` was given. */
+  DipuStatus (*page_destroy)(int32_t device, DipuPage page, size_t bytes, DipuError* error);
+  /* Makes the page readable and writable at `address`, with any contents. Copies and kernels may
+   * then run across it and its neighbours. A page has one address at a time. */
+  DipuStatus (*page_map)(int32_t device, DipuPage page, void* address, size_t bytes,
+                         DipuError* error);
+  /* No queued work uses the page any more, though work may be running on its neighbours. */
+  DipuStatus (*page_unmap)(int32_t device, DipuPage page, void* address, size_t bytes,
+                           DipuError* error);
+} DipuVirtualMemoryGroup;
+
 /* ---- The vendor ---- */
 
 typedef struct DipuVendor {
@@ -178,6 +211,7 @@ typedef struct DipuVendor {
   const DipuStreamGroup* streams;
   const DipuPinnedGroup* pinned;
   const DipuExportGroup* memory_export;
+  const DipuVirtualMemoryGroup* virtual_memory;
 } DipuVendor;
 
 /* What dipu offers a vendor. Valid for the life of the process. */

@@ -1,0 +1,267 @@
+#include "dipu/core/memory/caching_allocator.h"
+
+#include <stdexcept>
+
+#include "dipu/core/runtime/process.h"
+#include "dipu/core/support/text.h"
+
+namespace dipu {
+
+CachingAllocator::CachingAllocator(const Vendor& vendor, Device* device,
+                                   const AllocatorConfig& config)
+    : has_streams_(device != nullptr && device->is_asynchronous()),
+      store_(*this),
+      source_(vendor, device, store_, statistics_, watchers_),
+      pools_(config, {&store_, &source_, &statistics_}),
+      config_(config) {}
+
+CachingAllocator::CachingAllocator(Device& device, const AllocatorConfig& config)
+    : CachingAllocator(device.vendor(), &device, config) {
+  set_memory_fraction(config.options.memory_fraction.value_or(1));
+}
+
+CachingAllocator::CachingAllocator(const Vendor& vendor, const AllocatorConfig& config)
+    : CachingAllocator(vendor, nullptr, config) {}
+
+CachingAllocator::~CachingAllocator() {
+  try {
+    empty_cache();
+  } catch (const std::exception& error) {
+    notice(error.what());
+  }
+}
+
+Block* CachingAllocator::allocate(size_t bytes, Stream& stream) {
+  Lock lock(lock_);
+  if (parked_.length() > 0) [[unlikely]] {
+    collect();
+  }
+  const Choice choice = pools_.choose(bytes, stream);
+  Chunk* chunk = choice.pool->take(choice.size);
+  if (chunk == nullptr) [[unlikely]] {
+    chunk = allocate_after_miss(lock, choice, bytes, stream);
+  }
+  const Pool& pool = *chunk->pool;
+  if (has_streams_ && pool.stream() != &stream) [[unlikely]] {
+    share_with(chunk, stream);
+  }
+
+  // BF counts the rounded request, and the others the whole block.
+  const size_t size = pool.key().kind == PoolKind::kArena ? choice.size : chunk->size;
+  chunk->requested = bytes;
+  chunk->slack = static_cast<uint32_t>(chunk->size - size);
+  const bool is_large = pool.is_large();
+  statistics_.blocks.add(is_large, 1);
+  statistics_.block_bytes.add(is_large, size);
+  statistics_.active_blocks.add(is_large, 1);
+  statistics_.active_bytes.add(is_large, size);
+  statistics_.requested_bytes.add(is_large, bytes);
+  if (pool.is_oversize()) statistics_.oversize_blocks.add(true, 1);
+  if (counts_sizes_) statistics_.allocated_sizes.add(size);
+  if (!watchers_.empty()) [[unlikely]] {
+    announce(MemoryAction::kAllocate, *chunk);
+  }
+  return chunk;
+}
+
+// A pool that all streams share is safe in one stream's order. Any other stream must wait for that
+// one before it uses a block, and be waited for afterwards.
+void CachingAllocator::share_with(Chunk* chunk, Stream& stream) {
+  try {
+    if (const Stream* home = chunk->pool->stream()) {
+      if (!handover_) handover_.emplace(stream.device());
+      handover_->record(*home);
+      stream.wait(*handover_);
+    }
+    add_user(*chunk, stream);
+  } catch (...) {
+    chunk->pool->put(chunk);
+    throw;
+  }
+}
+
+inline void CachingAllocator::finish_free(Chunk* chunk) {
+  Pool& pool = *chunk->pool;
+  const bool is_large = pool.is_large();
+  statistics_.active_blocks.subtract(is_large, 1);
+  statistics_.active_bytes.subtract(is_large, chunk->allocated());
+  statistics_.requested_bytes.subtract(is_large, chunk->requested);
+  if (!watchers_.empty()) [[unlikely]] {
+    announce(MemoryAction::kFreeCompleted, *chunk);
+  }
+  pool.put(chunk);
+}
+
+void CachingAllocator::free(Block* block) noexcept {
+  if (is_retired()) return;
+  auto* chunk = static_cast<Chunk*>(block);
+  try {
+    const std::scoped_lock lock(lock_);
+    const Pool& pool = *chunk->pool;
+    statistics_.blocks.subtract(pool.is_large(), 1);
+    statistics_.block_bytes.subtract(pool.is_large(), chunk->allocated());
+    if (pool.is_oversize()) statistics_.oversize_blocks.subtract(true, 1);
+    if (counts_sizes_) statistics_.freed_sizes.add(chunk->allocated());
+    if (!watchers_.empty()) [[unlikely]] {
+      announce(MemoryAction::kFreeRequested, *chunk);
+    }
+    if (chunk->has_users) [[unlikely]] {
+      park(chunk);
+    } else {
+      finish_free(chunk);
+    }
+  } catch (const std::exception& error) {
+    notice(concat("a free failed. ", error.what()));
+  }
+}
+
+void CachingAllocator::park(Chunk* chunk) {
+  const bool is_uncached = chunk->pool->key().kind == PoolKind::kUncached;
+  chunk->state = ChunkState::kParked;
+  parked_.park(chunk);
+  announce(MemoryAction::kParked, *chunk);
+  if (is_uncached) collect();
+}
+
+void CachingAllocator::collect() {
+  while (Chunk* chunk = parked_.collect()) {
+    if (chunk->state == ChunkState::kRetiring) {
+      chunk->pool->release(chunk);
+    } else {
+      finish_free(chunk);
+    }
+  }
+  if (reclaiming_threads_ == 0) source_.release_spare_pages();
+}
+
+void CachingAllocator::announce(MemoryAction action, const Chunk& chunk) {
+  MemoryEvent event = chunk.pool->event(action, chunk.address, chunk.requested);
+  event.was_parked = chunk.state == ChunkState::kParked;
+  tell(watchers_, event);
+}
+
+void CachingAllocator::record_use(Block* block, Stream& stream) {
+  auto* chunk = static_cast<Chunk*>(block);
+  if (!stream.device().is_asynchronous() || chunk->pool->stream() == &stream) return;
+  const std::scoped_lock lock(lock_);
+  add_user(*chunk, stream);
+}
+
+bool CachingAllocator::holds(const void* address) {
+  if (is_retired()) return false;
+  const std::scoped_lock lock(lock_);
+  return source_.segment_at(address) != nullptr;
+}
+
+AllocatorConfig CachingAllocator::config() {
+  const std::scoped_lock lock(lock_);
+  return config_;
+}
+
+void CachingAllocator::reconfigure() {
+  AllocatorConfig in_force = config_;
+  if (!is_caching_) in_force.algorithm = Algorithm::kRaw;
+  pools_.configure(in_force);
+}
+
+void CachingAllocator::set_options(const AllocatorOptions& options) {
+  if (options.memory_fraction) set_memory_fraction(*options.memory_fraction);
+  const std::scoped_lock lock(lock_);
+  config_.options = options;
+  reconfigure();
+}
+
+void CachingAllocator::set_caching(bool is_on) {
+  const std::scoped_lock lock(lock_);
+  is_caching_ = is_on;
+  reconfigure();
+}
+
+void CachingAllocator::set_memory_fraction(double fraction) {
+  if (!(fraction >= 0 && fraction <= 1)) {  // NOLINT(readability-simplify-boolean-expr): NaN.
+    throw std::invalid_argument(concat("A memory fraction is from 0 to 1, not ", fraction, '.'));
+  }
+  const std::scoped_lock lock(lock_);
+  memory_fraction_ = fraction;
+  source_.set_limit(static_cast<size_t>(fraction * static_cast<double>(source_.capacity())));
+}
+
+double CachingAllocator::memory_fraction() {
+  const std::scoped_lock lock(lock_);
+  return memory_fraction_;
+}
+
+Statistics CachingAllocator::statistics() {
+  const std::scoped_lock lock(lock_);
+  collect();
+  return statistics_;
+}
+
+std::vector<SegmentPicture> CachingAllocator::snapshot(const std::function<void()>& also) {
+  const std::scoped_lock lock(lock_);
+  collect();
+  if (also) also();
+  tell(watchers_, {.action = MemoryAction::kSnapshot,
+                   .size = static_cast<size_t>(statistics_.active_bytes.current())});
+  return picture_of(source_);
+}
+
+void CachingAllocator::reset_peaks() {
+  const std::scoped_lock lock(lock_);
+  statistics_.reset_peaks();
+}
+
+void CachingAllocator::reset_accumulated() {
+  const std::scoped_lock lock(lock_);
+  statistics_.reset_accumulated();
+}
+
+void CachingAllocator::set_counts_sizes(bool is_on) {
+  const std::scoped_lock lock(lock_);
+  counts_sizes_ = is_on;
+}
+
+std::pair<size_t, size_t> CachingAllocator::allocated_and_reserved() {
+  const std::scoped_lock lock(lock_);
+  return {statistics_.block_bytes.current(), source_.reserved()};
+}
+
+void CachingAllocator::retain_pool(PoolId id, const PrivatePoolTraits& traits) {
+  const std::scoped_lock lock(lock_);
+  pools_.retain(id, traits);
+}
+
+void CachingAllocator::release_pool(PoolId id) {
+  if (is_retired()) return;
+  const std::scoped_lock lock(lock_);
+  pools_.release(id);
+}
+
+int CachingAllocator::pool_owner_count(PoolId id) {
+  const std::scoped_lock lock(lock_);
+  return pools_.owner_count(id);
+}
+
+void CachingAllocator::begin_route(PoolRoute route) {
+  const std::scoped_lock lock(lock_);
+  pools_.begin_route(std::move(route));
+  parked_.set_paused(pools_.is_capturing());
+}
+
+void CachingAllocator::end_route(PoolId id) {
+  const std::scoped_lock lock(lock_);
+  pools_.end_route(id);
+  parked_.set_paused(pools_.is_capturing());
+}
+
+void CachingAllocator::add_watcher(Watcher& watcher) {
+  const std::scoped_lock lock(lock_);
+  if (std::ranges::find(watchers_, &watcher) == watchers_.end()) watchers_.push_back(&watcher);
+}
+
+void CachingAllocator::remove_watcher(Watcher& watcher) {
+  const std::scoped_lock lock(lock_);
+  std::erase(watchers_, &watcher);
+}
+
+}  // namespace dipu

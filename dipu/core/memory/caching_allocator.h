@@ -1,0 +1,110 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <mutex>
+#include <optional>
+
+#include "dipu/core/memory/async_pool.h"
+#include "dipu/core/memory/brief_lock.h"
+#include "dipu/core/memory/out_of_memory.h"
+#include "dipu/core/memory/pool_table.h"
+#include "dipu/core/memory/snapshot.h"
+
+namespace dipu {
+
+// The one allocator, which a Policy turns into TORCH, BF, BS or RAW. It adds to the pools what they
+// share: the lock, streams, statistics, and the steps that reclaim memory (reclaim.cpp).
+class CachingAllocator final : public Allocator {
+ public:
+  CachingAllocator(Device& device, const AllocatorConfig& config);
+  // For pinned host memory, which the streams of any device may use.
+  CachingAllocator(const Vendor& vendor, const AllocatorConfig& config);
+  // For tests and tools, which free their blocks first. The process's own are never destroyed.
+  ~CachingAllocator() override;
+  CachingAllocator(const CachingAllocator&) = delete;
+  CachingAllocator& operator=(const CachingAllocator&) = delete;
+
+  Block* allocate(size_t bytes, Stream& stream) override;
+  void free(Block* block) noexcept override;
+  void record_use(Block* block, Stream& stream) override;
+  // Waits for the work that was queued on that memory. Does nothing during a capture.
+  void empty_cache() override;
+  bool holds(const void* address) override;
+
+  // Null for pinned memory.
+  [[nodiscard]] Device* device() const { return source_.device(); }
+  [[nodiscard]] bool has_virtual_memory() const { return source_.granularity() > 0; }
+  [[nodiscard]] AllocatorConfig config();
+  void set_options(const AllocatorOptions& options);
+  // Off: new blocks are RAW's.
+  void set_caching(bool is_on);
+  // The share of the device that may be reserved, from 0 to 1.
+  void set_memory_fraction(double fraction);
+  [[nodiscard]] double memory_fraction();
+
+  // Both first take in the parked blocks that are ready.
+  [[nodiscard]] Statistics statistics();
+  // `also` runs at the same instant, under the lock.
+  [[nodiscard]] std::vector<SegmentPicture> snapshot(const std::function<void()>& also = {});
+  void reset_peaks();
+  void reset_accumulated();
+  void set_counts_sizes(bool is_on);
+  // For a profiler: cheaper than `statistics`.
+  [[nodiscard]] std::pair<size_t, size_t> allocated_and_reserved();
+  // The bytes that a live block counts for.
+  [[nodiscard]] static size_t size_of(const Block* block) {
+    return static_cast<const Chunk*>(block)->allocated();
+  }
+
+  // See PoolTable.
+  void retain_pool(PoolId id, const PrivatePoolTraits& traits = {});
+  void release_pool(PoolId id);
+  [[nodiscard]] int pool_owner_count(PoolId id);
+  void begin_route(PoolRoute route);
+  void end_route(PoolId id);
+
+  void add_watcher(Watcher& watcher);
+  void remove_watcher(Watcher& watcher);
+
+ private:
+  using Lock = std::unique_lock<BriefLock>;
+  using Choice = PoolTable::Choice;
+
+  CachingAllocator(const Vendor& vendor, Device* device, const AllocatorConfig& config);
+
+  void reconfigure();
+  void share_with(Chunk* chunk, Stream& stream);
+  void park(Chunk* chunk);
+  void finish_free(Chunk* chunk);
+  void announce(MemoryAction action, const Chunk& chunk);
+  void collect();
+
+  // In reclaim.cpp. Those that take the lock release it while they wait.
+  class Reclaiming;
+  Chunk* allocate_after_miss(Lock& lock, Choice choice, size_t bytes, Stream& stream);
+  Chunk* sleep_for_backlog(Lock& lock, const Choice& choice);
+  void trim_before_growth(const Choice& choice);
+  Chunk* reclaim_nearby(Lock& lock, const Choice& choice, const Stream& own);
+  Chunk* reclaim_everything(Lock& lock, const std::function<Chunk*()>& attempt);
+  size_t shed(Pool& pool, size_t bytes);
+  void wait(Lock& lock, const std::function<bool()>& is_done);
+  [[noreturn]] void give_up(const Choice& choice, size_t bytes);
+
+  BriefLock lock_;
+  bool has_streams_;
+  bool counts_sizes_ = true;
+  bool is_caching_ = true;
+  int reclaiming_threads_ = 0;
+  Watchers watchers_;
+  ChunkStore store_;
+  AsyncPool parked_;
+  Statistics statistics_;
+  MemorySource source_;
+  PoolTable pools_;
+  AllocatorConfig config_;
+  double memory_fraction_ = 1;
+  std::optional<Event> handover_;  // Orders another stream after a shared pool's.
+};
+
+}  // namespace dipu

@@ -1,0 +1,84 @@
+#include "dipu/core/memory/out_of_memory.h"
+
+#include <algorithm>
+
+#include "dipu/core/support/text.h"
+
+namespace dipu {
+namespace {
+
+std::string fragmentation_advice(const MemorySource& source, const AllocatorConfig& config) {
+  if (config.algorithm != Algorithm::kTorch) return "Try DIPU_DEVICE_MEMCACHING_ALGORITHM=TORCH";
+  if (source.granularity() == 0) return "Try DIPU_TORCH_ALLOCATOR_CONF=max_split_size_mb:512";
+  if (config.options.expandable_segments.value_or(true)) return "Try a smaller batch";
+  return "Try DIPU_TORCH_ALLOCATOR_CONF=expandable_segments:True";
+}
+
+std::string advice(const Shortage& shortage, const MemorySource& source,
+                   const AllocatorConfig& config) {
+  const size_t needed = shortage.allocated + shortage.request;
+  const size_t cached = source.reserved() - shortage.allocated;
+  if (shortage.request > source.capacity()) {
+    return "That is more than the whole device. Check the tensor's shape and dtype.";
+  }
+  if (source.limit() < source.capacity() && needed > source.limit()) {
+    return "Try a smaller batch, or raise the limit with "
+           "torch.cuda.set_per_process_memory_fraction.";
+  }
+  if (cached >= shortage.request && shortage.is_capturing) {
+    return "The cache cannot be released while a graph is captured. Call "
+           "torch.cuda.empty_cache() before the capture.";
+  }
+  if (cached >= shortage.request && shortage.in_private_pools > 0) {
+    return concat("Private pools hold ", format_bytes(shortage.in_private_pools),
+                  ". Delete the graphs and MemPools that are no longer needed.");
+  }
+  if (cached >= shortage.request) {
+    return concat("The largest cached gap is ", format_bytes(shortage.largest_gap),
+                  ", so the cache is fragmented.\n", fragmentation_advice(source, config),
+                  ", or pad inputs to fewer distinct shapes.");
+  }
+  if (shortage.usage.outside > shortage.allocated) {
+    return "Try stopping what else uses the device, or a smaller batch.";
+  }
+  return "Try a smaller batch, activation checkpointing or a lower precision.";
+}
+
+}  // namespace
+
+MemoryUsage usage_of(const Device& device, size_t reserved) {
+  const size_t total = device.info().total_memory;
+  const size_t not_ours = total - std::min(total, reserved);
+  const size_t free = std::min<size_t>(not_ours, device.query_info().free_memory);
+  return {total, free, not_ours - free};
+}
+
+std::string explain(const Shortage& shortage, const MemorySource& source,
+                    const AllocatorConfig& config) {
+  const std::string held =
+      concat("tensors use ", format_bytes(shortage.allocated), ", the cache holds ",
+             format_bytes(source.reserved() - shortage.allocated));
+  std::string text = "CUDA out of memory. ";
+  if (const Device* device = source.device()) {
+    text += concat("cuda:", device->index(), " (", device->vendor()->name, ") cannot allocate ",
+                   format_bytes(shortage.request), ".\nOf its ", format_bytes(shortage.usage.total),
+                   ", ", held, ", ", format_bytes(shortage.usage.outside),
+                   " is held outside dipu and ", format_bytes(shortage.usage.free), " is free.\n");
+    if (source.limit() < source.capacity()) {
+      text +=
+          concat("The memory fraction allows this process ", format_bytes(source.limit()), ".\n");
+    }
+    text += advice(shortage, source, config);
+  } else {
+    text += concat("Cannot allocate ", format_bytes(shortage.request),
+                   " of pinned host memory.\nPinned ", held,
+                   ".\nTry pinning less: fewer DataLoader workers, a lower prefetch_factor or "
+                   "pin_memory=False.");
+  }
+  const std::string& words = source.refusal().vendor_words;
+  if (!words.empty() && shortage.request <= source.limit())
+    text += concat("\nVendor: ", words, '.');
+  return text;
+}
+
+}  // namespace dipu

@@ -1,0 +1,47 @@
+// The process's allocators in full, for the code that reports on them and tunes them. Code that
+// only allocates needs allocator.h alone.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "dipu/core/memory/caching_allocator.h"
+#include "dipu/core/memory/watchers/history.h"
+
+namespace dipu {
+
+// What `device_allocator` and `pinned_allocator` return.
+CachingAllocator& device_cache(Device& device);
+CachingAllocator& pinned_cache();
+
+// Those that exist so far: the devices' in order, then the pinned one.
+std::vector<CachingAllocator*> existing_caches();
+
+// The algorithm and tuning of the devices' allocators. Throws std::invalid_argument if the
+// environment's are not valid.
+AllocatorConfig device_config();
+
+// The calls below reach every allocator of their kind, now and when it is created.
+
+// Throws std::invalid_argument and changes nothing if `text` is not valid.
+void set_allocator_options(std::string_view text);
+void set_device_caching(bool is_on);
+bool is_device_caching();
+void set_metrics_enabled(bool is_on);
+bool are_metrics_enabled();
+
+struct HistoryPlan {
+  bool is_on = false;
+  bool includes_pinned = false;
+  size_t length = 0;
+  std::vector<MemoryAction> skipped;
+};
+
+void set_history_plan(const HistoryPlan& plan);
+History& history_of(const CachingAllocator& cache);
+
+// Ends DIPU_ALLOCATOR_TRACE's recordings, and returns their files.
+std::vector<std::string> finish_traces();
+
+}  // namespace dipu

@@ -1,0 +1,183 @@
+// What CachingAllocator does when its cache has no fit, and how it gives memory back.
+#include <algorithm>
+
+#include "dipu/core/memory/caching_allocator.h"
+#include "dipu/core/runtime/process.h"
+#include "dipu/core/runtime/wait.h"
+#include "dipu/core/support/error.h"
+#include "dipu/core/support/text.h"
+
+namespace dipu {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+Chunk* take_or_grow(const PoolTable::Choice& choice) {
+  Chunk* chunk = choice.pool->take(choice.size);
+  return chunk != nullptr ? chunk : choice.pool->grow(choice.size);
+}
+
+bool is_idle(const Pool& pool) { return pool.stream() == nullptr || pool.stream()->is_idle(); }
+
+}  // namespace
+
+// Marks a stretch in which the lock may be released. While any thread is in one, pools are not
+// destroyed, and unmapped pages are kept so that they can be mapped elsewhere.
+class CachingAllocator::Reclaiming {
+ public:
+  explicit Reclaiming(CachingAllocator& allocator) : allocator_(&allocator) {
+    ++allocator.reclaiming_threads_;
+  }
+  Reclaiming(const Reclaiming&) = delete;
+  Reclaiming& operator=(const Reclaiming&) = delete;
+
+  ~Reclaiming() {
+    if (--allocator_->reclaiming_threads_ > 0) return;
+    try {
+      allocator_->source_.release_spare_pages();
+      allocator_->pools_.drop_empty_private_pools();
+    } catch (const std::exception& error) {
+      notice(error.what());
+    }
+  }
+
+ private:
+  CachingAllocator* allocator_;
+};
+
+// Each step costs more than the one before it.
+Chunk* CachingAllocator::allocate_after_miss(Lock& lock, Choice choice, size_t bytes,
+                                             Stream& stream) {
+  if (choice.size > source_.capacity()) give_up(choice, bytes);
+  const Reclaiming reclaiming(*this);
+  if (!pools_.is_capturing()) {
+    if (Chunk* chunk = sleep_for_backlog(lock, choice)) return chunk;
+    trim_before_growth(choice);
+  }
+  if (Chunk* chunk = choice.pool->grow(choice.size)) return chunk;
+
+  if (!pools_.is_capturing()) {
+    ++statistics_.retries;
+    if (Chunk* chunk = reclaim_nearby(lock, choice, stream)) return chunk;
+    if (Chunk* chunk = reclaim_everything(lock, [&] { return take_or_grow(choice); })) return chunk;
+  }
+  if (Chunk* chunk = pools_.borrow(choice)) return chunk;
+  source_.release_spare_pages();
+  give_up(choice, bytes);
+}
+
+// A host that runs far ahead of its streams would otherwise fill the device with parked blocks.
+Chunk* CachingAllocator::sleep_for_backlog(Lock& lock, const Choice& choice) {
+  if (parked_.length() <= config_.backlog_length) return nullptr;
+  ++statistics_.backlog_sleeps;
+  const auto deadline = Clock::now() + config_.backlog_patience;
+  do {
+    const uint64_t seen = parked_.progress();
+    wait(lock, [&] { return parked_.progress() != seen || Clock::now() >= deadline; });
+    if (Chunk* chunk = choice.pool->take(choice.size)) return chunk;
+  } while (parked_.length() > config_.backlog_length && Clock::now() < deadline);
+  return nullptr;
+}
+
+void CachingAllocator::trim_before_growth(const Choice& choice) {
+  if (choice.pool->key().id == PoolId{}) shed(*choice.pool, choice.pool->surplus(choice.size));
+
+  const double threshold = config_.options.garbage_collection_threshold;
+  const auto allowed = static_cast<size_t>(threshold * static_cast<double>(source_.limit()));
+  if (threshold == 0 || source_.reserved() <= allowed) return;
+  size_t excess = source_.reserved() - allowed;
+  for (Pool* pool : pools_.releasable()) excess -= std::min(excess, shed(*pool, excess));
+}
+
+// Gives up only as much as is lacking, from the pools that need no wait for another stream.
+Chunk* CachingAllocator::reclaim_nearby(Lock& lock, const Choice& choice, const Stream& own) {
+  while (true) {
+    std::vector<Pool*> pools = pools_.releasable();
+    std::ranges::stable_partition(pools, [&](const Pool* pool) { return pool == choice.pool; });
+    const size_t wanted = source_.refusal().shortfall;
+    size_t found = 0;
+    for (Pool* pool : pools) {
+      if (found < wanted && (pool->stream() == &own || is_idle(*pool))) {
+        found += shed(*pool, wanted - found);
+      }
+    }
+    if (found == 0) return nullptr;
+    wait(lock, [&, ticket = parked_.ticket()] { return parked_.has_passed(ticket, &own); });
+    if (Chunk* chunk = take_or_grow(choice)) return chunk;
+  }
+}
+
+// Gives up all idle memory, and more as parked blocks come back, until `attempt` succeeds. What
+// the first round sheds, the second waits for; blocks that are parked later cannot keep it going.
+Chunk* CachingAllocator::reclaim_everything(Lock& lock, const std::function<Chunk*()>& attempt) {
+  ++statistics_.drains;
+  collect();
+  for (int round = 0; round < 2; ++round) {
+    const AsyncPool::Ticket ticket = parked_.ticket();
+    while (!pools_.is_capturing()) {
+      for (Pool* pool : pools_.releasable()) shed(*pool, SIZE_MAX);
+      if (Chunk* chunk = attempt()) return chunk;
+      if (parked_.has_passed(ticket)) break;
+      wait(lock, [&, seen = parked_.progress()] { return parked_.progress() != seen; });
+    }
+  }
+  return nullptr;
+}
+
+void CachingAllocator::empty_cache() {
+  if (is_retired()) return;
+  Lock lock(lock_);
+  const Reclaiming reclaiming(*this);
+  reclaim_everything(lock, [] { return nullptr; });
+}
+
+// The vendor may have memory back only when no queued work touches it, which is now or behind a
+// fence on the pool's stream.
+size_t CachingAllocator::shed(Pool& pool, size_t bytes) {
+  if (bytes == 0 || pool.reserved() == 0 || pools_.is_capturing()) return 0;
+  const bool is_untouched = is_idle(pool);
+  std::vector<Chunk*> chunks;
+  const size_t found = pool.shed(bytes, chunks);
+  if (is_untouched) {
+    for (Chunk* chunk : chunks) pool.release(chunk);
+  } else {
+    parked_.park_together(chunks, *pool.stream());
+  }
+  return found;
+}
+
+// `is_done` runs under the lock, after the parked blocks that are ready have been taken in. A
+// capture that another thread starts ends the wait, since no fence can pass until it is over.
+void CachingAllocator::wait(Lock& lock, const std::function<bool()>& is_done) {
+  lock.unlock();
+  try {
+    wait_until([&](std::chrono::nanoseconds /*timeout*/) {
+      if (is_retired()) throw DeviceError(DIPU_INVALID, "CUDA error: the process is exiting");
+      const std::scoped_lock turn(lock_);
+      collect();
+      return is_done() || pools_.is_capturing();
+    });
+  } catch (...) {
+    lock.lock();
+    throw;
+  }
+  lock.lock();
+}
+
+void CachingAllocator::give_up(const Choice& choice, size_t bytes) {
+  ++statistics_.out_of_memory_errors;
+  Shortage shortage{.request = bytes,
+                    .allocated = static_cast<size_t>(statistics_.block_bytes.current()),
+                    .is_capturing = pools_.is_capturing()};
+  for (const auto& pool : pools_.all()) {
+    shortage.largest_gap = std::max(shortage.largest_gap, pool->largest_gap());
+    if (pool->key().id != PoolId{}) shortage.in_private_pools += pool->reserved();
+  }
+  if (device() != nullptr) shortage.usage = usage_of(*device(), source_.reserved());
+  MemoryEvent event = choice.pool->event(MemoryAction::kOutOfMemory, nullptr, bytes);
+  event.address = shortage.usage.free;
+  tell(watchers_, event);
+  throw OutOfMemory(explain(shortage, source_, config_));
+}
+
+}  // namespace dipu

@@ -1,0 +1,49 @@
+#include "dipu/core/memory/statistics.h"
+
+namespace dipu {
+namespace {
+
+auto gauges_of(Statistics& all) {
+  return std::array{&all.blocks,          &all.block_bytes,      &all.active_blocks,
+                    &all.active_bytes,    &all.requested_bytes,  &all.split_blocks,
+                    &all.split_bytes,     &all.segments,         &all.reserved_bytes,
+                    &all.oversize_blocks, &all.oversize_segments};
+}
+
+}  // namespace
+
+Stat Gauge::all() const {
+  return {current(), peak_, small().allocated + large().allocated, small().freed + large().freed};
+}
+
+void Gauge::reset_peak() {
+  for (Side& side : sides_) side.peak = side.current;
+  peak_ = current();
+}
+
+void Gauge::reset_accumulated() {
+  for (Side& side : sides_) {
+    side.added = 0;
+    side.at_reset = side.current;
+  }
+}
+
+void CallTimes::add(std::chrono::steady_clock::duration time) {
+  const int64_t micros = std::chrono::duration_cast<std::chrono::microseconds>(time).count();
+  shortest = count == 0 ? micros : std::min(shortest, micros);
+  longest = std::max(longest, micros);
+  total += micros;
+  ++count;
+}
+
+void Statistics::reset_peaks() {
+  for (Gauge* gauge : gauges_of(*this)) gauge->reset_peak();
+}
+
+void Statistics::reset_accumulated() {
+  for (Gauge* gauge : gauges_of(*this)) gauge->reset_accumulated();
+  device_mallocs = device_frees = {};
+  pages_moved = retries = out_of_memory_errors = drains = backlog_sleeps = 0;
+}
+
+}  // namespace dipu

@@ -1,0 +1,122 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <chrono>
+#include <cstdint>
+
+namespace dipu {
+
+// One of PyTorch's statistics.
+struct Stat {
+  int64_t current = 0;
+  int64_t peak = 0;
+  int64_t allocated = 0;  // All increases since the last reset.
+  int64_t freed = 0;
+};
+
+// A quantity that is kept for the small pools, the large pools and both together.
+class Gauge {
+ public:
+  void add(bool is_large, size_t amount) noexcept {
+    Side& side = sides_[static_cast<size_t>(is_large)];
+    side.current += static_cast<int64_t>(amount);
+    side.added += static_cast<int64_t>(amount);
+    side.peak = std::max(side.peak, side.current);
+    peak_ = std::max(peak_, current());
+  }
+
+  void subtract(bool is_large, size_t amount) noexcept {
+    sides_[static_cast<size_t>(is_large)].current -= static_cast<int64_t>(amount);
+  }
+
+  // Adds or subtracts.
+  void change(bool is_large, int64_t amount) noexcept {
+    if (amount > 0) {
+      add(is_large, amount);
+    } else {
+      subtract(is_large, -amount);
+    }
+  }
+
+  [[nodiscard]] int64_t current() const { return sides_[0].current + sides_[1].current; }
+  [[nodiscard]] Stat small() const { return sides_[0].stat(); }
+  [[nodiscard]] Stat large() const { return sides_[1].stat(); }
+  [[nodiscard]] Stat all() const;
+
+  void reset_peak();
+  void reset_accumulated();
+
+ private:
+  struct Side {
+    int64_t current = 0;
+    int64_t added = 0;
+    int64_t peak = 0;
+    int64_t at_reset = 0;
+
+    [[nodiscard]] Stat stat() const { return {current, peak, added, added + at_reset - current}; }
+  };
+
+  std::array<Side, 2> sides_;
+  int64_t peak_ = 0;
+};
+
+// Calls to the vendor of one kind, and their time in microseconds.
+struct CallTimes {
+  int64_t count = 0;
+  int64_t total = 0;
+  int64_t shortest = 0;
+  int64_t longest = 0;
+
+  void add(std::chrono::steady_clock::duration time);
+};
+
+// Counts sizes by the smallest power of two that holds them.
+struct SizeHistogram {
+  std::array<int64_t, 64> counts{};
+  int64_t sum = 0;
+
+  // `size` is above 0.
+  void add(size_t size) noexcept {
+    ++counts[std::bit_width(2 * size - 1) - 1];
+    sum += static_cast<int64_t>(size);
+  }
+};
+
+// Everything that one allocator counts.
+struct Statistics {
+  // What the program holds.
+  Gauge blocks;
+  Gauge block_bytes;
+  // That, and freed blocks that wait for other streams.
+  Gauge active_blocks;
+  Gauge active_bytes;
+  Gauge requested_bytes;
+  // Cached blocks that cannot be released because their segment is partly in use.
+  Gauge split_blocks;
+  Gauge split_bytes;
+  // What the vendor has given. Each run of mapped pages is a segment.
+  Gauge segments;
+  Gauge reserved_bytes;
+  // Those at or above max_split_size_mb.
+  Gauge oversize_blocks;
+  Gauge oversize_segments;
+
+  CallTimes device_mallocs;  // Segments allocated, and pages created.
+  CallTimes device_frees;
+  int64_t pages_moved = 0;
+  int64_t retries = 0;  // Allocations that had to reclaim memory.
+  int64_t out_of_memory_errors = 0;
+  int64_t drains = 0;          // Waits for every parked block.
+  int64_t backlog_sleeps = 0;  // Bounded waits for one.
+
+  // DIPU's metrics, which no reset touches.
+  SizeHistogram allocated_sizes;
+  SizeHistogram freed_sizes;
+
+  void reset_peaks();
+  void reset_accumulated();
+};
+
+}  // namespace dipu

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+namespace dipu {
+
+// PyTorch's name for a private pool. {0, 0} is the ordinary cache.
+using PoolId = std::pair<uint64_t, uint64_t>;
+
+enum class MemoryAction : uint8_t {
+  kAllocate,
+  kFreeRequested,
+  kParked,  // Between the two halves of a free that other streams delay.
+  kFreeCompleted,
+  kSegmentAllocate,
+  kSegmentFree,
+  kSegmentMap,
+  kSegmentUnmap,
+  kSnapshot,
+  kOutOfMemory,
+  kAnnotate,  // The program attached a note to a live block.
+};
+
+struct MemoryEvent {
+  MemoryAction action;
+  uintptr_t address = 0;  // For kOutOfMemory, the bytes that the device had free.
+  size_t size = 0;        // For a block, as it was requested.
+  uintptr_t stream = 0;
+  PoolId pool{};
+  bool was_parked = false;  // For kFreeCompleted.
+};
+
+// Follows one allocator. Watchers outlive it, or are removed first.
+class Watcher {
+ public:
+  virtual ~Watcher() = default;
+
+  // Called in order, with the allocator's lock held.
+  virtual void observe(const MemoryEvent& event) = 0;
+};
+
+using Watchers = std::vector<Watcher*>;
+
+inline void tell(const Watchers& watchers, const MemoryEvent& event) {
+  for (Watcher* watcher : watchers) watcher->observe(event);
+}
+
+}  // namespace dipu
