@@ -9,7 +9,7 @@ _is_dipu_command = False
 def autoload() -> None:
     """Called by `import torch`. Any value that is not plainly off goes to dipu to be checked."""
     value = os.environ.get("DIPU_AUTOLOAD", "").strip("\ufeff \t\r\n\"'").lower()
-    if value.lstrip("+-0") not in ("", "false", "off", "no", "n"):
+    if value.strip("0") and value not in ("false", "off", "no", "n"):
         import torch_dipu  # noqa: F401
 
 

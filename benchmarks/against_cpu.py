@@ -118,7 +118,9 @@ def report_tiny(rounds: int) -> None:
 
 def report_training(rounds: int) -> None:
     cpu, dipu = compare("training", rounds)["step"]
-    print(f"A training step takes {dipu:.3f} s against {cpu:.3f} s: {cpu / dipu:.2f} times as fast.")
+    print(
+        f"A training step takes {dipu:.3f} s against {cpu:.3f} s: {cpu / dipu:.2f} times as fast."
+    )
 
 
 def report_import(rounds: int) -> None:

@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 import transformers
+from huggingface_hub import get_hf_file_metadata, hf_hub_url
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 HELD_OUT_BLOCKS = 8
@@ -57,17 +59,32 @@ def read_text(path: Path | None) -> str:
         sys.exit(f"{path} is not UTF-8 text (see byte {error.start}). Save it as UTF-8.")
 
 
-def load(source: str | Path) -> tuple[Any, Any]:
+def is_hub_reachable(model: str) -> bool:
+    """Asks once. Left to find out by itself, transformers retries for half a minute a file."""
     try:
-        model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
-        return model, AutoTokenizer.from_pretrained(source)
-    except (OSError, ValueError) as error:
-        cause = (
-            "The folder does not hold a language model and its tokenizer."
-            if Path(source).is_dir()
-            else "There is no such folder, and the Hugging Face hub is unreachable or has no such "
-            "model. Check the name and the connection, or give --model a folder."
+        get_hf_file_metadata(hf_hub_url(model, "config.json"), timeout=20)
+    except (HfHubHTTPError, HFValidationError):
+        return True
+    except Exception:  # Which class a failed connection raises depends on the hub's HTTP library.
+        return False
+    return True
+
+
+def load(source: str) -> tuple[Any, Any]:
+    is_folder = Path(source).is_dir()
+    offline = is_folder or not is_hub_reachable(source)
+    try:
+        model = AutoModelForCausalLM.from_pretrained(
+            source, dtype=torch.float32, local_files_only=offline
         )
+        return model, AutoTokenizer.from_pretrained(source, local_files_only=offline)
+    except (OSError, ValueError) as error:
+        if is_folder:
+            cause = "The folder does not hold a language model and its tokenizer."
+        elif offline:
+            cause = "The Hugging Face hub is unreachable. Reconnect, or give --model a folder."
+        else:
+            cause = "It is neither a folder nor a language model that the hub lets you download."
         sys.exit(f"Cannot load '{source}'. {cause}\n{error}")
 
 
@@ -158,7 +175,7 @@ def main() -> None:
     train(model, training, options)
 
     with tempfile.TemporaryDirectory() as temporary:
-        folder = options.output or temporary
+        folder = str(options.output or temporary)
         model.save_pretrained(folder)
         tokenizer.save_pretrained(folder)
         print(f"Saved to {options.output or 'a temporary folder (--output keeps it)'}")

@@ -49,5 +49,7 @@ def build_vendor(folder, *defines):
     compiler = shlex.split(os.environ.get("CXX", "c++"))
     flags = ["-x", "c", "-std=c11", "-shared", "-fPIC", f"-I{ROOT / 'dipu' / 'include'}"]
     source = ROOT / "tests" / "vendors" / "minimal.c"
-    subprocess.run([*compiler, *flags, *(f"-D{d}" for d in defines), source, "-o", library], check=True)
+    subprocess.run(
+        [*compiler, *flags, *(f"-D{d}" for d in defines), source, "-o", library], check=True
+    )
     return library

@@ -116,7 +116,7 @@ class Event(torch.Event):
         self.from_ipc_handle(None, None)
 
     @classmethod
-    def from_ipc_handle(cls, device: Any, handle: Any) -> NoReturn:  # type: ignore[override]
+    def from_ipc_handle(cls, device: Any, handle: Any) -> NoReturn:
         raise NotImplementedError(
             "dipu cannot share an event between processes. Synchronize it, then tell the other "
             "process through a queue."

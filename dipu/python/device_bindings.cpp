@@ -1,6 +1,6 @@
-#include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <torch/csrc/utils/device_lazy_init.h>
 
+#include "dipu/backend/device/autograd_threads.h"
 #include "dipu/backend/device/generator.h"
 #include "dipu/backend/identity.h"
 #include "dipu/python/bindings.h"
@@ -15,6 +15,7 @@ using backend::device_at;
 void initialize() {
   TORCH_CHECK(device_count() > 0, "No CUDA GPUs are available: ", vendor()->name,
               " offers no device, or CUDA_VISIBLE_DEVICES hides them all.");
+  backend::start_missing_autograd_threads();
   torch::utils::register_fork_handler_for_device_init(backend::device_type());
   if (backend::mode() == backend::Mode::kRedirected) {
     torch::utils::register_fork_handler_for_device_init(at::kCUDA);

@@ -1,5 +1,5 @@
 // Settings, the choice of a vendor, and the start and end of the process.
-#include "dipu/backend/device/autograd_exit.h"
+#include "dipu/backend/device/autograd_threads.h"
 #include "dipu/backend/identity.h"
 #include "dipu/backend/install.h"
 #include "dipu/core/runtime/wait.h"
@@ -18,9 +18,10 @@ py::str decode(std::string_view text) {
       PyUnicode_DecodeFSDefaultAndSize(text.data(), std::ssize(text)));
 }
 
-const Settings& checked_settings() {
+template <typename Read>
+decltype(auto) checked(const Read& read) {
   try {
-    return settings();
+    return read();
   } catch (const std::invalid_argument& error) {
     py::set_error(PyExc_ValueError, decode(error.what()));
     throw py::error_already_set();
@@ -42,11 +43,28 @@ py::object typed_value(const Setting& setting, const SettingValue& value) {
   return decode(value.text);
 }
 
+std::string type_name(const Setting& setting) {
+  if (setting.type == SettingType::kBoolean) return "boolean";
+  return accepted_values(setting);
+}
+
+// The values that an environment of "NAME=value" entries would give.
+py::dict parse_settings(const std::vector<std::string>& entries) {
+  std::vector<const char*> environment(entries.size() + 1, nullptr);
+  std::ranges::transform(entries, environment.begin(), &std::string::c_str);
+  const Settings parsed = checked([&] { return Settings(environment.data()); });
+  py::dict values;
+  for (const Setting& setting : setting_table()) {
+    values[decode(setting.name)] = typed_value(setting, parsed[setting.name]);
+  }
+  return values;
+}
+
 py::list describe_settings() {
   py::list rows;
   for (const Setting& setting : setting_table()) {
-    const SettingValue& value = checked_settings()[setting.name];
-    rows.append(py::dict("name"_a = setting.name, "accepted"_a = accepted_values(setting),
+    const SettingValue& value = checked(settings)[setting.name];
+    rows.append(py::dict("name"_a = setting.name, "type"_a = type_name(setting),
                          "default"_a = setting.default_value, "meaning"_a = setting.meaning,
                          "value"_a = typed_value(setting, value), "is_set"_a = value.is_set));
   }
@@ -55,7 +73,7 @@ py::list describe_settings() {
 
 py::list setting_warnings() {
   py::list warnings;
-  for (const std::string& warning : checked_settings().warnings()) warnings.append(decode(warning));
+  for (const std::string& warning : checked(settings).warnings()) warnings.append(decode(warning));
   return warnings;
 }
 
@@ -99,6 +117,7 @@ void install(const Vendor& chosen) {
 
 void bind_startup(py::module_& module) {
   module.def("settings", describe_settings);
+  module.def("parse_settings", parse_settings);
   module.def("setting_warnings", setting_warnings);
   module.def("inert_setting_names", [] {
     return std::vector(inert_setting_names().begin(), inert_setting_names().end());

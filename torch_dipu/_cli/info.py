@@ -83,7 +83,8 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
             for v in report["vendors"]
         ],
         "Devices": [
-            f"{report['device_type']}:{d['index']}  {d['name']}, {d['total_memory'] / 2**30:.1f} GiB"
+            f"{report['device_type']}:{d['index']}  {d['name']}, "
+            f"{d['total_memory'] / 2**30:.1f} GiB"
             for d in report["devices"]
         ],
         "Settings": [_setting_line(name, **state) for name, state in report["settings"].items()],

@@ -1,5 +1,6 @@
 """Every change that dipu makes to PyTorch's Python layer, a module for each topic."""
 
+import functools
 import os
 
 import torch
@@ -34,6 +35,7 @@ _MOCKING_TOPICS = (
 _LIBRARY_SWITCHES = {"TORCH_DISABLE_NATIVE_JIT": "1", "USE_HUB_KERNELS": "0"}
 
 
+@functools.cache
 def replacements() -> list[Replacement]:
     """Those of the mode in force."""
     chosen = list(dipu_names.REPLACEMENTS)

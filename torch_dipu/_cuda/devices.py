@@ -19,6 +19,15 @@ def _init() -> None:
     torch.cuda.default_generators = generators  # type: ignore[assignment]
 
 
+def _device_count() -> int:
+    """As with CUDA, a driver that does not start is a warning here, and an error at first use."""
+    try:
+        return _C.device_count()
+    except RuntimeError as error:
+        warnings.warn(f"CUDA initialization: {error}", stacklevel=3)
+        return 0
+
+
 def _set_device(index: int) -> None:
     torch.cuda._lazy_init()
     _C.set_device(index)
@@ -60,7 +69,7 @@ REPLACEMENTS = [
         _CudaDeviceProperties=DeviceProperties,
         _cuda_init=_init,
         _cuda_isInBadFork=_C.is_in_bad_fork,
-        _cuda_getDeviceCount=_C.device_count,
+        _cuda_getDeviceCount=_device_count,
         _cuda_getDevice=_C.current_device,
         _cuda_setDevice=_set_device,
         _cuda_exchangeDevice=_exchange_device,

@@ -13,7 +13,9 @@ from torch_dipu._identity import DEVICE_TYPE, DeviceLike, device_index
 _BEFORE_PYTORCHS_OWN = 19
 
 
-def _dipu(self: Any, device: DeviceLike = None, non_blocking: bool = False, **options: Any) -> Any:
+def to_dipu(
+    self: Any, device: DeviceLike = None, non_blocking: bool = False, **options: Any
+) -> Any:
     target = torch.device(DEVICE_TYPE, device_index(device))
     return self.to(device=target, non_blocking=non_blocking, **options)
 
@@ -21,7 +23,7 @@ def _dipu(self: Any, device: DeviceLike = None, non_blocking: bool = False, **op
 is_dipu = property(lambda self: self.device.type == DEVICE_TYPE)
 
 
-def _restore_as_cuda(storage: torch.UntypedStorage, location: str) -> Any:
+def _restore_as_cuda(storage: Any, location: str) -> Any:
     if not location.startswith("dipu"):
         return None
     return torch.serialization.default_restore_location(storage, "cuda" + location[len("dipu") :])
@@ -45,9 +47,9 @@ def register_serializers() -> None:
 _REASON = "DIPU has it."
 
 REPLACEMENTS = [
-    Replacement("torch.Tensor.dipu", _dipu, _REASON),
+    Replacement("torch.Tensor.dipu", to_dipu, _REASON),
     Replacement("torch.Tensor.is_dipu", is_dipu, _REASON),
-    Replacement("torch.UntypedStorage.dipu", _dipu, _REASON),
+    Replacement("torch.UntypedStorage.dipu", to_dipu, _REASON),
     Replacement("torch.UntypedStorage.is_dipu", is_dipu, _REASON),
-    Replacement("torch.nn.Module.dipu", _dipu, _REASON),
+    Replacement("torch.nn.Module.dipu", to_dipu, _REASON),
 ]

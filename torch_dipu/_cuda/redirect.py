@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 
-from torch_dipu._cuda.dipu_names import is_dipu
+from torch_dipu._cuda.dipu_names import is_dipu, to_dipu
 from torch_dipu._cuda.replacement import Replacement
 
 _cuda_device_index = torch.cuda._get_device_index
+_cast_inputs = torch.amp.autocast_mode._cast
 
 
 def _get_device_index(device: Any, optional: bool = False, allow_cpu: bool = False) -> int:
@@ -19,15 +20,19 @@ def _get_device_index(device: Any, optional: bool = False, allow_cpu: bool = Fal
 
 def _for_both_types(setter: Callable[..., None]) -> Callable[..., None]:
     def set_both(*args: Any) -> None:
-        setter(*args)
-        if len(args) == 1 or args[0] == "cuda":  # CUDA is meant where no type is given.
-            setter("dipu", args[-1])
+        is_ours = len(args) == 1 or args[0] in ("cuda", "dipu")  # With no type, CUDA is meant.
+        for device_type in ("cuda", "dipu") if is_ours else args[:1]:
+            setter(device_type, args[-1])
 
     return set_both
 
 
+def _cast(value: Any, device_type: str, dtype: torch.dtype) -> Any:
+    return _cast_inputs(value, "dipu" if device_type == "cuda" else device_type, dtype)
+
+
 _INDEX = "It refuses dipu devices."
-_AUTOCAST = "Autocast for CUDA must reach dipu tensors."
+_AUTOCAST = "Autocast for either type must be autocast for both."
 
 REPLACEMENTS = [
     Replacement("torch.cuda._get_device_index", _get_device_index, _INDEX),
@@ -37,6 +42,8 @@ REPLACEMENTS = [
         "torch.set_autocast_enabled", _for_both_types(torch.set_autocast_enabled), _AUTOCAST
     ),
     Replacement("torch.set_autocast_dtype", _for_both_types(torch.set_autocast_dtype), _AUTOCAST),
+    Replacement("torch.amp.autocast_mode._cast", _cast, _AUTOCAST),
+    Replacement("torch.Tensor.cuda", to_dipu, _INDEX),
     Replacement("torch.Tensor.is_cuda", is_dipu, "It is true under DIPU."),
     Replacement("torch.UntypedStorage.is_cuda", is_dipu, "It is true under DIPU."),
 ]

@@ -26,6 +26,7 @@ _MISSING_FROM_CPU_WHEEL = """
     tunableop_enable tunableop_get_cublaslt_requested_algo_count tunableop_get_filename
     tunableop_get_max_tuning_duration tunableop_get_max_tuning_iterations tunableop_get_results
     tunableop_get_rotating_buffer_size tunableop_get_validators tunableop_read_file
+    tunableop_get_rotation_buffer_size tunableop_set_rotation_buffer_size
     tunableop_set_cublaslt_requested_algo_count tunableop_set_filename
     tunableop_set_max_tuning_duration tunableop_set_max_tuning_iterations
     tunableop_set_numerical_check_tolerances tunableop_set_rotating_buffer_size

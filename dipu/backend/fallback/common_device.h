@@ -25,6 +25,8 @@ class CommonDevice {
     if (!device.is_cpu() || !(is_cpu_scalar || role.may_be_on_cpu)) stray_ = {argument, device};
   }
 
+  [[nodiscard]] bool is_named() const { return common_.has_value(); }
+
   // Its current stream. If the arguments name no device, that of the current one.
   [[nodiscard]] Stream& stream_for(const c10::OperatorHandle& op) const {
     if (!common_) return current_stream_at(-1);

@@ -24,6 +24,9 @@ void CpuFallback::operator()(const c10::OperatorHandle& op, c10::DispatchKeySet 
   std::optional<RandomDraw> random;
   for (size_t i = 0; i < roles_.size(); ++i) {
     if (!roles_[i].is_generator) continue;
+    // A device's generator is enough to bring a call on CPU tensors here.
+    TORCH_CHECK(device.is_named() || arguments[i].isNone(),
+                "Expected a 'cpu' device type for generator but found '", device_type(), "'");
     random = reserve_draw(arguments[i].toOptional<at::Generator>(), stream.device());
     (*stack)[first + i] = cpu_generator_for(*random);
   }

@@ -2,6 +2,10 @@
 
 namespace dipu::backend {
 
+// Autograd counts devices at the first backward pass. If that came before dipu was imported, this
+// starts the threads that are missing. Call it at the device's first use.
+void start_missing_autograd_threads();
+
 // Returns once autograd's device threads have let go of every earlier backward pass.
 //
 // `backward()` returns before its device thread has dropped the pass's Python objects. If the

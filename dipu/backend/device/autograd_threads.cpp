@@ -1,7 +1,8 @@
-#include "dipu/backend/device/autograd_exit.h"
+#include "dipu/backend/device/autograd_threads.h"
 
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
+#include <torch/csrc/autograd/engine.h>
 
 #include <thread>
 
@@ -11,6 +12,15 @@
 
 namespace dipu::backend {
 namespace {
+
+using torch::autograd::Engine;
+
+// Names the engine's protected members.
+struct EngineAccess : Engine {
+  using Engine::device_ready_queues_;
+  using Engine::start_device_threads;
+  using Engine::thread_pool_shared_;
+};
 
 // A device thread takes one task at a time, so an empty pass that it finishes comes after the rest.
 void run_empty_passes(uint64_t devices) {
@@ -26,6 +36,15 @@ void run_empty_passes(uint64_t devices) {
 }
 
 }  // namespace
+
+void start_missing_autograd_threads() {
+  Engine& engine = Engine::get_default_engine();
+  if (engine.*&EngineAccess::thread_pool_shared_ == nullptr) return;
+  engine.initialize_device_threads_pool();  // Waits, if another thread's first pass is in it.
+  if ((engine.*&EngineAccess::device_ready_queues_).empty()) {
+    (engine.*&EngineAccess::start_device_threads)();
+  }
+}
 
 void settle_autograd_threads() {
   const uint64_t devices = devices_used_by_autograd();

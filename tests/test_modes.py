@@ -1,0 +1,71 @@
+"""The three ways in which the device can appear."""
+
+import pytest
+import torch
+
+import torch_dipu
+from tests.processes import PROGRAMS, ROOT, python, python_code, run_program
+
+REDIRECTED = {"DITORCH_SHOW_DEVICE_AS_CUDA": "0"}
+SEPARATE = {"DITORCH_DISABLE_MOCK": "1"}
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind"),
+    [({}, "cuda"), (REDIRECTED, "dipu"), (SEPARATE, "dipu")],
+    ids=["default", "redirected", "separate"],
+)
+def test_dipus_interface(mode, kind):
+    python(ROOT / "tests" / "scenarios" / "dipu_interface.py", kind, **mode)
+
+
+def test_default_mode_shares_torch_cudas_names_and_leaves_private_use_free():
+    assert torch_dipu.Stream is torch.cuda.Stream
+    assert torch_dipu.devicectx is torch.cuda.device
+    assert torch._C._get_privateuse1_backend_name() == "privateuseone"
+
+
+def test_redirected_mode_takes_cuda_to_mean_dipu():
+    code = """
+        import io, pytest, torch, torch_dipu
+        second = torch.device("dipu:1")
+        for made in (torch.ones(2, device="cuda:1"), torch.tensor([1], device="cuda:1"),
+                     torch.ones(2).to("cuda:1"), torch.ones(2).cuda(1), torch.ones(2).to(1),
+                     torch.logspace(0, 1, 3, device="cuda:1"), torch.eye(2).to_sparse().cuda(1),
+                     torch.tril_indices(2, 2, device="cuda:1"),
+                     torch.randn_like(torch.ones(2), device="cuda:1"),
+                     torch.ones(2).dipu(0).cuda(1), torch.nn.Linear(1, 1).cuda(1).weight):
+            assert made.device == second and made.is_cuda and made.is_dipu, made
+        assert made.to("cuda:1") is made and made.cuda(1) is made and made.to(second) is made
+        assert torch.cuda.FloatTensor([1]).is_dipu
+        assert torch.rand(1, device="cuda", generator=torch.Generator("cuda")).is_dipu
+        with torch.cuda.device(second), torch.device("cuda"):
+            assert torch.ones(1).device == second == torch.cuda.current_stream().device
+        file = io.BytesIO()
+        torch.save(torch.ones(1), file)
+        file.seek(0)
+        assert torch.load(file, map_location="cuda:1").device == second
+        with pytest.raises(RuntimeError, match="invalid device ordinal"):
+            torch.ones(1, device="cuda:2")
+    """
+    python_code(code, DIPU_PYTHON_DEVICE_AS_CUDA="false")
+
+
+@pytest.mark.parametrize("name", ["autocast", "grad_scaler", "rnn", "sdpa"])
+def test_redirected_mode_runs_programs_that_do_not_ask_the_device_type(name):
+    run_program(PROGRAMS / f"core_{name}.py", **REDIRECTED)
+
+
+def test_separate_mode_leaves_cuda_alone():
+    code = """
+        import torch
+        def cuda_names():
+            primitives = {k: v for k, v in vars(torch._C).items() if "cuda" in k}
+            return vars(torch.cuda) | primitives
+        before = cuda_names()
+        import torch_dipu
+        assert cuda_names() == before
+        x = torch.ones(2, device="dipu:1")
+        assert x.is_dipu and not x.is_cuda and torch.dipu is torch_dipu.dipu
+    """
+    python_code(code, DIPU_MOCK_CUDA="FALSE")

@@ -1,0 +1,93 @@
+"""dipu's replacements, checked against the installed PyTorch."""
+
+import json
+import re
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.processes import python_code
+from torch_dipu import _cuda
+from torch_dipu._cuda import redirect
+from torch_dipu._cuda.replacement import THIS_WHEEL
+
+REPLACEMENTS = [each for each in _cuda.replacements() if THIS_WHEEL in each.wheels]
+TORCH = Path(torch.__file__).parent
+
+
+def primitives_of_this_pytorch():
+    """Those that this build has, that any build declares, or that Python code calls."""
+    stub = (TORCH / "_C" / "__init__.pyi").read_text(encoding="utf-8")
+    names = set(re.findall(r"^def (_cuda_\w+)", stub, re.MULTILINE))
+    for package in ("cuda", "backends", "nn/parallel", "multiprocessing"):
+        for path in (TORCH / package).rglob("*.py"):
+            names.update(re.findall(r"_C\.(_cuda_\w+)", path.read_text(encoding="utf-8")))
+    return names | {name for name in dir(torch._C) if name.startswith("_cuda_")}
+
+
+def test_every_primitive_is_supplied_or_refuses_clearly():
+    ours = {each.target: each.value for each in REPLACEMENTS}
+    refused = 0
+    for name in sorted(primitives_of_this_pytorch()):
+        primitive = getattr(torch._C, name)
+        if isinstance(primitive, type):
+            continue  # Used in annotations, and made only by other primitives.
+        assert primitive is ours[f"torch._C.{name}"]
+        if getattr(primitive, "__module__", None) == "torch_dipu._cuda.replacement":
+            with pytest.raises(
+                NotImplementedError, match=f"{name} is not available on .*host: \\w"
+            ):
+                primitive()
+            refused += 1
+    assert 0 < refused < len(primitives_of_this_pytorch())
+
+
+def test_no_target_is_replaced_twice_and_each_has_a_reason():
+    assert [target for target, n in Counter(r.target for r in REPLACEMENTS).items() if n > 1] == []
+    assert all(each.reason for each in REPLACEMENTS)
+
+
+def test_every_target_is_one_that_pytorch_has():
+    """A target that a release has renamed would otherwise be set, and never read."""
+    targets = [each.target for each in REPLACEMENTS + redirect.REPLACEMENTS]
+    code = f"""
+        import functools, json, torch, torch._dynamo.device_interface
+        def exists(target):
+            step = lambda owner, name: getattr(owner, name, ...)
+            return functools.reduce(step, target.split(".")[1:], torch) is not ...
+        print(json.dumps([target for target in {targets!r} if not exists(target)]))
+    """
+    absent = json.loads(python_code(code).stdout)
+    # Primitives differ between builds and releases, and the test above covers them.
+    expected = re.compile(r"torch\._C\.|.*\.(is_)?dipu$|torch\.cuda\._get_device_properties$")
+    assert [target for target in absent if not expected.match(target)] == []
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: torch.cuda.CUDAGraph(),
+        lambda: torch.cuda.graph_pool_handle(),
+        lambda: torch.cuda.current_blas_handle(),
+        lambda: torch.cuda.tunable.enable(),
+        lambda: torch.cuda.cudart().cudaHostRegister(0, 0, 0),
+        lambda: torch.cuda.Event(interprocess=True).ipc_handle(),
+    ],
+)
+def test_what_needs_nvidia_refuses(call):
+    with pytest.raises(NotImplementedError, match="dipu"):
+        call()
+
+
+def test_questions_about_nvidias_libraries_have_answers():
+    assert torch.backends.cuda.is_built()
+    assert not torch.backends.cudnn.is_available()
+    assert torch.backends.cudnn.version() is None
+    assert torch.cuda.get_arch_list() == []
+    assert "dipu's vendor host" in torch.__config__.show()
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True), torch.cuda.profiler.profile():
+        assert torch.backends.cudnn.benchmark
+    assert [torch.cuda.nvtx.range_push("a"), torch.cuda.nvtx.range_push("b")] == [0, 1]
+    assert [torch.cuda.nvtx.range_pop() for _ in range(3)] == [1, 0, -1]
