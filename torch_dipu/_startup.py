@@ -8,6 +8,7 @@ import warnings
 import torch
 
 from torch_dipu import _C
+from torch_dipu._memory import lifetime
 from torch_dipu._vendors import Selection, select_vendor
 
 
@@ -18,6 +19,7 @@ def start(selection: Selection | None = None) -> None:
     if selection.chosen is None or selection.chosen.vendor is None:
         raise RuntimeError(selection.failure)
     _check_device_types_are_free()
+    lifetime.start()
 
     if _C.mode() != _C.Mode.CUDA:
         torch.utils.rename_privateuse1_backend("dipu")

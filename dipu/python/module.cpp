@@ -5,6 +5,8 @@ PYBIND11_MODULE(_C, module) {
   bind_devices(module);
   bind_launches(module);
   bind_memory(module);
+  bind_memory_history(module);
+  bind_replay(module);
   bind_startup(module);
   bind_storages(module);
   bind_streams(module);

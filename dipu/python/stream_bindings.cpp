@@ -3,6 +3,7 @@
 
 #include "dipu/backend/device/guard.h"
 #include "dipu/backend/identity.h"
+#include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/python/bindings.h"
 
 namespace dipu::python {
@@ -63,7 +64,7 @@ void bind_streams(py::module_& module) {
   module.def("default_stream",
              [](int index) { return fields_of(device_at(index).default_stream()); });
   module.def("pool_stream", [](int index, int priority) {
-    return fields_of(device_at(index).pool_stream(priority));
+    return fields_of(backend::pool_stream(device_at(index), priority));
   });
   module.def("stream_from_handle", [](uintptr_t handle, int index) {
     return fields_of(device_at(index).stream_from_handle(handle));

@@ -11,19 +11,12 @@ _NO_GRAPHS = "dipu does not capture CUDA graphs. Run the work eagerly."
 
 # What PyTorch's Python code calls and the CPU wheel lacks. The CUDA wheel's are found by name.
 _MISSING_FROM_CPU_WHEEL = """
-    allocationTraceback annotateMemory attach_out_of_memory_observer
-    beginAllocateCurrentStreamToPool changeCurrentAllocator checkPoolLiveAllocations
-    cudaCachingAllocator_enable cudaCachingAllocator_is_enabled cudaCachingAllocator_raw_alloc
-    cudaCachingAllocator_raw_delete cudaCachingAllocator_set_allocator_settings cudaHostAllocator
-    customAllocator getAllocator getAllocatorBackend getCheckpointState getCompiledVersion
-    getCublasLtWorkspaceSize getCublasWorkspaceSize getCurrentBlasHandle getCurrentSolverHandle
-    getHipblasltVersion getMemoryFraction getMemoryMetadata hostMemoryStats isHistoryEnabled
-    jiterator_compile_and_launch_kernel lock_mutex memoryMetadataSupported memorySnapshot
-    memoryStats record_memory_history record_memory_history_legacy record_untuned_enable
-    resetAccumulatedHostMemoryStats resetAccumulatedMemoryStats resetCublasLtWorkspaceSize
-    resetCublasWorkspaceSize resetPeakHostMemoryStats resetPeakMemoryStats setCheckpointPoolState
-    setCublasLtWorkspaceSize setCublasWorkspaceSize setMemoryFraction setMemoryMetadata
-    tunableop_enable tunableop_get_cublaslt_requested_algo_count tunableop_get_filename
+    beginAllocateCurrentStreamToPool checkPoolLiveAllocations getAllocator getCheckpointState
+    getCompiledVersion getCublasLtWorkspaceSize getCublasWorkspaceSize getCurrentBlasHandle
+    getCurrentSolverHandle getHipblasltVersion jiterator_compile_and_launch_kernel lock_mutex
+    record_untuned_enable resetCublasLtWorkspaceSize resetCublasWorkspaceSize setCheckpointPoolState
+    setCublasLtWorkspaceSize setCublasWorkspaceSize tunableop_enable
+    tunableop_get_cublaslt_requested_algo_count tunableop_get_filename
     tunableop_get_max_tuning_duration tunableop_get_max_tuning_iterations tunableop_get_results
     tunableop_get_rotating_buffer_size tunableop_get_validators tunableop_read_file
     tunableop_get_rotation_buffer_size tunableop_set_rotation_buffer_size
@@ -55,7 +48,6 @@ def for_all_but(supplied: Iterable[Replacement]) -> list[Replacement]:
         *(_refused(f"torch._C.{name}", _NEEDS_NVIDIA) for name in sorted(names)),
         _unconstructible("torch.cuda.CUDAGraph", _NO_GRAPHS),
         _refused("torch.cuda.graphs._graph_pool_handle", _NO_GRAPHS),
-        _unconstructible("torch.cuda.MemPool", "dipu has no pools of the program's own."),
     ]
     taken = {replacement.target for replacement in supplied}
     return [each for each in refusals if each.target not in taken]

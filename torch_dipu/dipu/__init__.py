@@ -28,7 +28,20 @@ from torch_dipu.dipu.devices import (
 from torch_dipu.dipu.devices import _is_in_bad_fork as _is_in_bad_fork
 from torch_dipu.dipu.devices import _lazy_init as _lazy_init
 from torch_dipu.dipu.devices import get_dipu_torch_version as get_dipu_torch_version
-from torch_dipu.dipu.memory import empty_cache
+from torch_dipu.dipu.memory import caching_allocator_alloc as caching_allocator_alloc
+from torch_dipu.dipu.memory import caching_allocator_delete as caching_allocator_delete
+from torch_dipu.dipu.memory import (
+    empty_cache,
+    max_memory_allocated,
+    max_memory_reserved,
+    mem_get_info,
+    memory_allocated,
+    memory_reserved,
+    reset_peak_memory_stats,
+)
+from torch_dipu.dipu.memory import get_device_status as get_device_status
+from torch_dipu.dipu.memory import memory_stats as memory_stats
+from torch_dipu.dipu.memory import memory_summary as memory_summary
 from torch_dipu.dipu.random import (
     default_generators,
     get_rng_state,
@@ -84,7 +97,13 @@ __all__ = [
     "is_initialized",
     "manual_seed",
     "manual_seed_all",
+    "max_memory_allocated",
+    "max_memory_reserved",
+    "mem_get_info",
+    "memory_allocated",
+    "memory_reserved",
     "nvtx",
+    "reset_peak_memory_stats",
     "seed",
     "seed_all",
     "set_device",

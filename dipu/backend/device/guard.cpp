@@ -68,7 +68,7 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   }
 
   [[nodiscard]] c10::Stream getNewStream(c10::Device device, int priority) const override {
-    return labelled(device_at(device.index()).pool_stream(priority), type_);
+    return labelled(pool_stream(device_at(device.index()), priority), type_);
   }
 
   [[nodiscard]] c10::Stream getStreamFromGlobalPool(c10::Device device,
@@ -108,7 +108,9 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
                 " does not match the recording stream's device ", int{stream.device_index()}, ".");
     const Stream& queue = from_torch(stream);
     if (*event == nullptr) {
-      *event = new Event(queue.device(), flag == c10::EventFlag::BACKEND_DEFAULT);
+      *event = retry_after_release(queue.device(), [&] {
+        return new Event(queue.device(), flag == c10::EventFlag::BACKEND_DEFAULT);
+      });
     }
     static_cast<Event*>(*event)->record(queue);
   }

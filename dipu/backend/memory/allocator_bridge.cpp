@@ -5,6 +5,8 @@
 
 #include "dipu/backend/device/guard.h"
 #include "dipu/backend/identity.h"
+#include "dipu/backend/memory/observers.h"
+#include "dipu/core/memory/process_allocators.h"
 #include "dipu/core/runtime/transfer.h"
 #include "dipu/core/support/error.h"
 
@@ -18,12 +20,25 @@ std::atomic<bool> has_pinned_memory = false;
 
 void delete_block(void* block) { free_block(static_cast<Block*>(block)); }
 
-Block* allocate_from(Allocator& allocator, size_t bytes, Stream& stream) {
+inline Block* allocate_from(CachingAllocator& cache, size_t bytes, Stream& stream) {
   try {
-    return allocator.allocate(bytes, stream);
+    return is_observed() ? allocate_observed(cache, bytes, stream) : cache.allocate(bytes, stream);
   } catch (const OutOfMemory& error) {
+    report_out_of_memory(cache, bytes);
     C10_THROW_ERROR(OutOfMemoryError, error.what());
   }
+}
+
+c10::CachingAllocator::Stat to_torch(const Stat& stat) {
+  return {stat.current, stat.peak, stat.allocated, stat.freed};
+}
+
+c10::CachingAllocator::StatArray to_torch(const Gauge& gauge) {
+  return {to_torch(gauge.all()), to_torch(gauge.small()), to_torch(gauge.large())};
+}
+
+c10::CachingAllocator::DurationStat to_torch(const CallTimes& times) {
+  return {.total = times.total, .max = times.longest, .min = times.shortest, .count = times.count};
 }
 
 bool is_block_or_null(const c10::DataPtr& memory) {
@@ -44,9 +59,14 @@ class DeviceMemory final : public c10::DeviceAllocator {
 
   bool initialized() override { return true; }
 
-  void emptyCache(c10::MempoolId_t /*pool*/) override {
-    for (int index = 0; index < kMaxDevices; ++index) {
-      if (is_device_in_use(index)) device_allocator(device(index)).empty_cache();
+  // A private pool gave up its memory when it was released. As in DIPU, TORCH's pinned cache is
+  // emptied too, and the other algorithms' stay.
+  void emptyCache(c10::MempoolId_t pool) override {
+    if (pool != c10::MempoolId_t{0, 0}) return;
+    for (CachingAllocator* cache : existing_caches()) {
+      if (cache->device() != nullptr || cache->config().algorithm == Algorithm::kTorch) {
+        cache->empty_cache();
+      }
     }
   }
 
@@ -54,15 +74,43 @@ class DeviceMemory final : public c10::DeviceAllocator {
     record_use(memory, from_torch(stream));
   }
 
-  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex /*index*/) override {
-    refuse_statistics();
+  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex index) override {
+    CachingAllocator& cache = device_cache(device_at(index));
+    const Statistics counted = cache.statistics();
+    c10::CachingDeviceAllocator::DeviceStats stats;
+    stats.allocation = to_torch(counted.blocks);
+    stats.segment = to_torch(counted.segments);
+    stats.active = to_torch(counted.active_blocks);
+    stats.inactive_split = to_torch(counted.split_blocks);
+    stats.allocated_bytes = to_torch(counted.block_bytes);
+    stats.reserved_bytes = to_torch(counted.reserved_bytes);
+    stats.active_bytes = to_torch(counted.active_bytes);
+    stats.inactive_split_bytes = to_torch(counted.split_bytes);
+    stats.requested_bytes = to_torch(counted.requested_bytes);
+    stats.num_alloc_retries = counted.retries;
+    stats.num_ooms = counted.out_of_memory_errors;
+    stats.oversize_allocations = to_torch(counted.oversize_blocks.all());
+    stats.oversize_segments = to_torch(counted.oversize_segments.all());
+    stats.num_sync_all_streams = counted.drains;
+    stats.num_device_alloc = counted.device_mallocs.count;
+    stats.num_device_free = counted.device_frees.count;
+    stats.max_split_size = static_cast<int64_t>(cache.config().options.max_split_size);
+    return stats;
   }
-  void resetAccumulatedStats(c10::DeviceIndex /*index*/) override { refuse_statistics(); }
-  void resetPeakStats(c10::DeviceIndex /*index*/) override { refuse_statistics(); }
 
- private:
-  [[noreturn]] static void refuse_statistics() {
-    TORCH_CHECK_NOT_IMPLEMENTED(false, "dipu keeps no memory statistics.");
+  void resetAccumulatedStats(c10::DeviceIndex index) override {
+    device_cache(device_at(index)).reset_accumulated();
+  }
+
+  void resetPeakStats(c10::DeviceIndex index) override {
+    device_cache(device_at(index)).reset_peaks();
+  }
+
+  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex index) override {
+    Device& device = device_at(index);
+    const size_t reserved = device_cache(device).statistics().reserved_bytes.current();
+    const MemoryUsage usage = usage_of(device, reserved);
+    return {usage.free, usage.total};
   }
 };
 
@@ -72,7 +120,7 @@ class PinnedMemory final : public at::HostAllocator {
     Stream& stream = current_stream_at(-1);
     if (bytes == 0) return {nullptr, c10::DeviceType::CPU};
     has_pinned_memory = true;
-    Block* block = allocate_from(pinned_allocator(), bytes, stream);
+    Block* block = allocate_from(pinned_cache(), bytes, stream);
     return {block->address, block, &delete_block, c10::DeviceType::CPU};
   }
 
@@ -84,22 +132,31 @@ class PinnedMemory final : public at::HostAllocator {
     default_copy_data(destination, source, bytes);
   }
 
-  bool record_event(void* /*address*/, void* /*context*/, c10::Stream /*stream*/) override {
-    return false;
+  // By address, since the context of a tensor that only wraps pinned memory is someone else's.
+  bool record_event(void* address, void* /*context*/, c10::Stream stream) override {
+    Block* block = is_pinned(address) ? pinned_cache().block_at(address) : nullptr;
+    if (block != nullptr) pinned_cache().record_use(block, from_torch(stream));
+    return block != nullptr;
   }
 
-  void empty_cache() override {
-    if (has_pinned_memory) pinned_allocator().empty_cache();
+  void empty_cache() override { empty_pinned_cache(); }
+
+  at::HostStats get_stats() override {
+    const Statistics counted = pinned_cache().statistics();
+    at::HostStats stats;
+    stats.active_requests = to_torch(counted.active_blocks.all());
+    stats.active_bytes = to_torch(counted.active_bytes.all());
+    stats.allocations = to_torch(counted.segments.all());
+    stats.allocated_bytes = to_torch(counted.reserved_bytes.all());
+    stats.host_alloc_time = to_torch(counted.device_mallocs);
+    stats.host_free_time = to_torch(counted.device_frees);
+    stats.num_host_alloc = counted.device_mallocs.count;
+    stats.num_host_free = counted.device_frees.count;
+    return stats;
   }
 
-  at::HostStats get_stats() override { refuse_statistics(); }
-  void reset_accumulated_stats() override { refuse_statistics(); }
-  void reset_peak_stats() override { refuse_statistics(); }
-
- private:
-  [[noreturn]] static void refuse_statistics() {
-    TORCH_CHECK_NOT_IMPLEMENTED(false, "dipu keeps no statistics of pinned memory.");
-  }
+  void reset_accumulated_stats() override { pinned_cache().reset_accumulated(); }
+  void reset_peak_stats() override { pinned_cache().reset_peaks(); }
 };
 
 }  // namespace
@@ -119,11 +176,21 @@ c10::Allocator* pinned_memory() {
   return allocator;
 }
 
-Block* allocate_block(size_t bytes, Stream& stream) {
-  return allocate_from(device_allocator(stream.device()), bytes, stream);
+void empty_pinned_cache() {
+  if (has_pinned_memory) pinned_cache().empty_cache();
 }
 
-void free_block(Block* block) noexcept { block->owner->free(block); }
+Block* allocate_block(size_t bytes, Stream& stream) {
+  return allocate_from(device_cache(stream.device()), bytes, stream);
+}
+
+void free_block(Block* block) noexcept {
+  if (is_observed()) {
+    free_observed(block);
+  } else {
+    block->owner->free(block);
+  }
+}
 
 c10::DataPtr own_block(Block* block, const Device& device) {
   return {block->address, block, &delete_block, label_of(device)};

@@ -13,6 +13,9 @@ void install_allocators(c10::DeviceType type);
 c10::Allocator* device_memory();
 c10::Allocator* pinned_memory();
 
+// The pinned cache, if the program has used it.
+void empty_pinned_cache();
+
 // `bytes` is above 0. Raises torch.OutOfMemoryError.
 Block* allocate_block(size_t bytes, Stream& stream);
 void free_block(Block* block) noexcept;
@@ -28,5 +31,10 @@ c10::DataPtr allocate_on(Stream& stream, size_t bytes);
 bool record_use(const c10::DataPtr& memory, Stream& stream);
 
 bool is_pinned(const void* address);
+
+// `Device::pool_stream`, making room for a new stream if the device is full.
+inline Stream& pool_stream(Device& device, int priority) {
+  return retry_after_release(device, [&]() -> Stream& { return device.pool_stream(priority); });
+}
 
 }  // namespace dipu::backend

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "dipu/backend/identity.h"
+#include "dipu/core/memory/allocator.h"
 #include "dipu/core/runtime/transfer.h"
 #include "dipu/core/support/error.h"
 #include "dipu/core/support/text.h"
@@ -43,8 +44,10 @@ void move_to_shared_memory(c10::StorageImpl& storage, Stream& stream) {
   const DipuExportGroup& group = *vendor()->memory_export;
   SharedMemory memory{&stream.device(), storage.nbytes(), group.free};
   try {
-    vendor().call("allocate memory to share", group.allocate, memory.device->ordinal(),
-                  memory.bytes, &memory.address, &memory.handle);
+    retry_after_release(*memory.device, [&] {
+      vendor().call("allocate memory to share", group.allocate, memory.device->ordinal(),
+                    memory.bytes, &memory.address, &memory.handle);
+    });
   } catch (const OutOfMemory& error) {
     C10_THROW_ERROR(OutOfMemoryError, error.what());
   }

@@ -153,6 +153,15 @@ bool CachingAllocator::holds(const void* address) {
   return source_.segment_at(address) != nullptr;
 }
 
+Block* CachingAllocator::block_at(const void* address) {
+  const std::scoped_lock lock(lock_);
+  const Segment* segment = source_.segment_at(address);
+  if (segment == nullptr) return nullptr;
+  Chunk* chunk = segment->above;
+  while (chunk->end() <= address) chunk = chunk->above;
+  return chunk->state == ChunkState::kLive ? chunk : nullptr;
+}
+
 AllocatorConfig CachingAllocator::config() {
   const std::scoped_lock lock(lock_);
   return config_;
@@ -229,12 +238,6 @@ std::pair<size_t, size_t> CachingAllocator::allocated_and_reserved() {
 void CachingAllocator::retain_pool(PoolId id, const PrivatePoolTraits& traits) {
   const std::scoped_lock lock(lock_);
   pools_.retain(id, traits);
-}
-
-void CachingAllocator::release_pool(PoolId id) {
-  if (is_retired()) return;
-  const std::scoped_lock lock(lock_);
-  pools_.release(id);
 }
 
 int CachingAllocator::pool_owner_count(PoolId id) {

@@ -32,6 +32,9 @@ class CachingAllocator final : public Allocator {
   void empty_cache() override;
   bool holds(const void* address) override;
 
+  // The live block that covers `address`, or null. Walks the block's whole segment.
+  [[nodiscard]] Block* block_at(const void* address);
+
   // Null for pinned memory.
   [[nodiscard]] Device* device() const { return source_.device(); }
   [[nodiscard]] bool has_virtual_memory() const { return source_.granularity() > 0; }
@@ -57,7 +60,7 @@ class CachingAllocator final : public Allocator {
     return static_cast<const Chunk*>(block)->allocated();
   }
 
-  // See PoolTable.
+  // See PoolTable. The last `release_pool` also gives up what the pool has cached.
   void retain_pool(PoolId id, const PrivatePoolTraits& traits = {});
   void release_pool(PoolId id);
   [[nodiscard]] int pool_owner_count(PoolId id);
@@ -87,6 +90,7 @@ class CachingAllocator final : public Allocator {
   void trim_before_growth(const Choice& choice);
   Chunk* reclaim_nearby(Lock& lock, const Choice& choice, const Stream& own);
   Chunk* reclaim_everything(Lock& lock, const std::function<Chunk*()>& attempt);
+  Chunk* reclaim_from_neighbours(Lock& lock, const Choice& choice);
   size_t shed(Pool& pool, size_t bytes);
   void wait(Lock& lock, const std::function<bool()>& is_done);
   [[noreturn]] void give_up(const Choice& choice, size_t bytes);

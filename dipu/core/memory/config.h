@@ -8,6 +8,7 @@
 
 namespace dipu {
 
+class Allocator;
 class Settings;
 
 // In the order of the choices in the table of settings.
@@ -25,6 +26,8 @@ struct AllocatorConfig {
   // With more parked blocks than `backlog_length`, a miss sleeps up to `backlog_patience` for one.
   size_t backlog_length = 96;
   std::chrono::milliseconds backlog_patience{10};
+  // The last resort when the vendor refuses: empties the other caches that draw on the same memory.
+  void (*release_neighbours)(const Allocator& needy) = nullptr;
 };
 
 // The tuning variables, with the default algorithm and options. Throws std::invalid_argument.

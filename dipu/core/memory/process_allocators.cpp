@@ -1,5 +1,6 @@
 #include "dipu/core/memory/process_allocators.h"
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <optional>
@@ -44,27 +45,36 @@ size_t slot_of(const CachingAllocator& cache) {
   return cache.device() != nullptr ? cache.device()->index() : kPinnedSlot;
 }
 
-void adopt_options(const AllocatorOptions& options) {
-  for (const std::string& sentence : options.notices) notice(sentence);
-  if (!options.text.empty() && device_algorithm() != Algorithm::kTorch) {
-    notice(concat("the allocator options '", options.text,
-                  "' are for TORCH, but DIPU_DEVICE_MEMCACHING_ALGORITHM is ",
-                  name_of(device_algorithm()), '.'));
-  }
+// Returns what the user should be told.
+std::vector<std::string> adopt_options(const AllocatorOptions& options) {
   shared().options = options;
+  if (options.text.empty() || device_algorithm() == Algorithm::kTorch) return options.notices;
+  return {concat("The allocator options '", options.text,
+                 "' are for TORCH, but DIPU_DEVICE_MEMCACHING_ALGORITHM is ",
+                 name_of(device_algorithm()), '.')};
 }
 
-void check_expandable(const CachingAllocator& cache) {
-  if (shared().options->expandable_segments.value_or(false) && !cache.has_virtual_memory()) {
+void check_expandable(const CachingAllocator& cache, const AllocatorOptions& options) {
+  if (options.expandable_segments.value_or(false) && !cache.has_virtual_memory()) {
     notice(concat("expandable_segments has no effect: device ", cache.device()->index(), " of ",
                   vendor()->name, " has no virtual memory."));
+  }
+}
+
+bool uses_host_memory(const Device* device) {
+  return device == nullptr || device->is_host_addressable();
+}
+
+void release_host_memory(const Allocator& needy) {
+  for (CachingAllocator* cache : existing_caches()) {
+    if (cache != &needy && uses_host_memory(cache->device())) cache->empty_cache();
   }
 }
 
 void follow_history_plan(CachingAllocator& cache) {
   const HistoryPlan& plan = shared().history_plan;
   History& history = history_of(cache);
-  if (plan.is_on && (cache.device() != nullptr || plan.includes_pinned)) {
+  if (cache.device() != nullptr ? plan.includes_devices : plan.includes_pinned) {
     history.configure(plan.length, plan.skipped);
     cache.add_watcher(history);
   } else {
@@ -86,10 +96,13 @@ void add_logs(CachingAllocator& cache, const std::string& name) {
 }
 
 std::unique_ptr<CachingAllocator> make_device_cache(Device& device) {
-  if (!shared().options) adopt_options(options_from(settings()));
+  std::optional<AllocatorOptions>& chosen = shared().options;
+  const AllocatorOptions options = chosen ? *chosen : options_from(settings());
+  if (!chosen) std::ranges::for_each(adopt_options(options), notice);
   AllocatorConfig config = tuning_from(settings());
   config.algorithm = device_algorithm();
-  config.options = *shared().options;
+  config.options = options;
+  if (uses_host_memory(&device)) config.release_neighbours = release_host_memory;
   auto cache = std::make_unique<CachingAllocator>(device, config);
   const std::string name = concat("cuda:", device.index());
   if (const std::string& path = settings()["DIPU_ALLOCATOR_TRACE"].text; !path.empty()) {
@@ -98,7 +111,7 @@ std::unique_ptr<CachingAllocator> make_device_cache(Device& device) {
                                            concat(name, " of ", device.vendor()->name));
     cache->add_watcher(*writer);
   }
-  check_expandable(*cache);
+  check_expandable(*cache, options);
   cache->set_caching(shared().is_caching);
   add_logs(*cache, name);
   return cache;
@@ -107,6 +120,7 @@ std::unique_ptr<CachingAllocator> make_device_cache(Device& device) {
 std::unique_ptr<CachingAllocator> make_pinned_cache() {
   AllocatorConfig config = tuning_from(settings());
   config.algorithm = algorithm_in("DIPU_HOST_MEMCACHING_ALGORITHM");
+  config.release_neighbours = release_host_memory;
   auto cache = std::make_unique<CachingAllocator>(vendor(), config);
   add_logs(*cache, "pinned memory");
   return cache;
@@ -135,6 +149,8 @@ CachingAllocator& pinned_cache() {
   return cache != nullptr ? *cache : create(kPinnedSlot, nullptr);
 }
 
+void substitute_device_cache(int index, CachingAllocator* cache) { caches[index] = cache; }
+
 Allocator& device_allocator(Device& device) { return device_cache(device); }
 
 Allocator& pinned_allocator() { return pinned_cache(); }
@@ -152,20 +168,28 @@ AllocatorConfig device_config() {
   const std::scoped_lock lock(shared().mutex);
   AllocatorConfig config = tuning_from(settings());
   config.algorithm = device_algorithm();
-  config.options = shared().options ? *shared().options : options_from(settings());
+  const std::optional<AllocatorOptions>& chosen = shared().options;
+  config.options = chosen ? *chosen : options_from(settings());
   return config;
 }
 
-void set_allocator_options(std::string_view text) {
+std::vector<std::string> check_allocator_settings() {
+  const AllocatorConfig config = device_config();
+  if (!settings()["DIPU_TORCH_ALLOCATOR_CONF"].is_set) return {};
+  const std::scoped_lock lock(shared().mutex);
+  return adopt_options(config.options);
+}
+
+std::vector<std::string> set_allocator_options(std::string_view text) {
   const AllocatorOptions options =
       parse_allocator_options(text, "the allocator settings string", device_config().options);
   const std::scoped_lock lock(shared().mutex);
-  adopt_options(options);
   for (CachingAllocator* cache : existing_caches()) {
     if (cache->device() == nullptr) continue;
     cache->set_options(options);
-    check_expandable(*cache);
+    check_expandable(*cache, options);
   }
+  return adopt_options(options);
 }
 
 void set_device_caching(bool is_on) {

@@ -15,6 +15,10 @@ namespace dipu {
 CachingAllocator& device_cache(Device& device);
 CachingAllocator& pinned_cache();
 
+// For replays, in a process that has no blocks of its own. The caller owns `cache`, and passes null
+// before it destroys it.
+void substitute_device_cache(int index, CachingAllocator* cache);
+
 // Those that exist so far: the devices' in order, then the pinned one.
 std::vector<CachingAllocator*> existing_caches();
 
@@ -22,17 +26,20 @@ std::vector<CachingAllocator*> existing_caches();
 // environment's are not valid.
 AllocatorConfig device_config();
 
+// For start-up: throws as `device_config` does, and returns warnings for the user.
+std::vector<std::string> check_allocator_settings();
+
 // The calls below reach every allocator of their kind, now and when it is created.
 
-// Throws std::invalid_argument and changes nothing if `text` is not valid.
-void set_allocator_options(std::string_view text);
+// Throws std::invalid_argument and changes nothing if `text` is not valid. Returns warnings.
+std::vector<std::string> set_allocator_options(std::string_view text);
 void set_device_caching(bool is_on);
 bool is_device_caching();
 void set_metrics_enabled(bool is_on);
 bool are_metrics_enabled();
 
 struct HistoryPlan {
-  bool is_on = false;
+  bool includes_devices = false;
   bool includes_pinned = false;
   size_t length = 0;
   std::vector<MemoryAction> skipped;

@@ -19,6 +19,17 @@ Chunk* take_or_grow(const PoolTable::Choice& choice) {
 
 bool is_idle(const Pool& pool) { return pool.stream() == nullptr || pool.stream()->is_idle(); }
 
+void run_unlocked(std::unique_lock<BriefLock>& lock, const std::function<void()>& action) {
+  lock.unlock();
+  try {
+    action();
+  } catch (...) {
+    lock.lock();
+    throw;
+  }
+  lock.lock();
+}
+
 }  // namespace
 
 // Marks a stretch in which the lock may be released. While any thread is in one, pools are not
@@ -60,6 +71,7 @@ Chunk* CachingAllocator::allocate_after_miss(Lock& lock, Choice choice, size_t b
     ++statistics_.retries;
     if (Chunk* chunk = reclaim_nearby(lock, choice, stream)) return chunk;
     if (Chunk* chunk = reclaim_everything(lock, [&] { return take_or_grow(choice); })) return chunk;
+    if (Chunk* chunk = reclaim_from_neighbours(lock, choice)) return chunk;
   }
   if (Chunk* chunk = pools_.borrow(choice)) return chunk;
   source_.release_spare_pages();
@@ -124,11 +136,28 @@ Chunk* CachingAllocator::reclaim_everything(Lock& lock, const std::function<Chun
   return nullptr;
 }
 
+Chunk* CachingAllocator::reclaim_from_neighbours(Lock& lock, const Choice& choice) {
+  const bool is_own_limit = source_.refusal().vendor_words.empty();
+  if (is_own_limit || config_.release_neighbours == nullptr) return nullptr;
+  run_unlocked(lock, [this] { config_.release_neighbours(*this); });
+  return take_or_grow(choice);
+}
+
 void CachingAllocator::empty_cache() {
   if (is_retired()) return;
   Lock lock(lock_);
   const Reclaiming reclaiming(*this);
   reclaim_everything(lock, [] { return nullptr; });
+}
+
+void CachingAllocator::release_pool(PoolId id) {
+  if (is_retired()) return;
+  const std::scoped_lock lock(lock_);
+  const Reclaiming reclaiming(*this);
+  pools_.release(id);
+  for (Pool* pool : pools_.releasable()) {
+    if (pool->key().id == id) shed(*pool, SIZE_MAX);
+  }
 }
 
 // The vendor may have memory back only when no queued work touches it, which is now or behind a
@@ -149,19 +178,14 @@ size_t CachingAllocator::shed(Pool& pool, size_t bytes) {
 // `is_done` runs under the lock, after the parked blocks that are ready have been taken in. A
 // capture that another thread starts ends the wait, since no fence can pass until it is over.
 void CachingAllocator::wait(Lock& lock, const std::function<bool()>& is_done) {
-  lock.unlock();
-  try {
+  run_unlocked(lock, [&] {
     wait_until([&](std::chrono::nanoseconds /*timeout*/) {
       if (is_retired()) throw DeviceError(DIPU_INVALID, "CUDA error: the process is exiting");
       const std::scoped_lock turn(lock_);
       collect();
       return is_done() || pools_.is_capturing();
     });
-  } catch (...) {
-    lock.lock();
-    throw;
-  }
-  lock.lock();
+  });
 }
 
 void CachingAllocator::give_up(const Choice& choice, size_t bytes) {

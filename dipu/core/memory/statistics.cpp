@@ -38,10 +38,12 @@ void CallTimes::add(std::chrono::steady_clock::duration time) {
 
 void Statistics::reset_peaks() {
   for (Gauge* gauge : gauges_of(*this)) gauge->reset_peak();
+  for (auto& [pool, gauge] : reserved_by_private_pool) gauge.reset_peak();
 }
 
 void Statistics::reset_accumulated() {
   for (Gauge* gauge : gauges_of(*this)) gauge->reset_accumulated();
+  for (auto& [pool, gauge] : reserved_by_private_pool) gauge.reset_accumulated();
   device_mallocs = device_frees = {};
   pages_moved = retries = out_of_memory_errors = drains = backlog_sleeps = 0;
 }

@@ -5,8 +5,13 @@
 #include <bit>
 #include <chrono>
 #include <cstdint>
+#include <map>
+#include <utility>
 
 namespace dipu {
+
+// PyTorch's name for a private pool. {0, 0} is the ordinary cache.
+using PoolId = std::pair<uint64_t, uint64_t>;
 
 // One of PyTorch's statistics.
 struct Stat {
@@ -99,6 +104,7 @@ struct Statistics {
   // What the vendor has given. Each run of mapped pages is a segment.
   Gauge segments;
   Gauge reserved_bytes;
+  std::map<PoolId, Gauge> reserved_by_private_pool;
   // Those at or above max_split_size_mb.
   Gauge oversize_blocks;
   Gauge oversize_segments;

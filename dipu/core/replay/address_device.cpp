@@ -105,9 +105,13 @@ struct AddressDevice::Calls {
 AddressDevice::AddressDevice(uint64_t capacity) : capacity_(capacity) {
   if (current != nullptr) throw std::logic_error("this thread already has an address-only device");
   if (capacity == 0) throw std::invalid_argument("A device needs more than 0 bytes of memory.");
-  static const Vendor vendor(&Calls::kVendor);
   current = this;
-  device_ = std::make_unique<Device>(vendor, 0, 0);
+  device_ = std::make_unique<Device>(vendor(), 0, 0);
+}
+
+const Vendor& AddressDevice::vendor() {
+  static const Vendor checked(&Calls::kVendor);
+  return checked;
 }
 
 AddressDevice::~AddressDevice() { current = nullptr; }

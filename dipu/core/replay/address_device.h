@@ -25,6 +25,8 @@ class AddressDevice {
   AddressDevice(const AddressDevice&) = delete;
   AddressDevice& operator=(const AddressDevice&) = delete;
 
+  static const Vendor& vendor();
+
   [[nodiscard]] Device& device() { return *device_; }
   [[nodiscard]] const Counts& counts() const { return counts_; }
 

@@ -68,7 +68,11 @@ class Pool {
   [[nodiscard]] Stream* stream() const { return key_.stream; }
 
   [[nodiscard]] size_t reserved() const { return reserved_; }
-  void count_reserved(int64_t change) { reserved_ += change; }
+  void count_reserved(int64_t change) {
+    reserved_ += change;
+    if (key_.id != PoolId{})
+      statistics().reserved_by_private_pool[key_.id].change(is_large(), change);
+  }
 
   [[nodiscard]] MemoryEvent event(MemoryAction action, const void* address, size_t size) const {
     return {action, reinterpret_cast<uintptr_t>(address), size, stream_handle(), key_.id};

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <filesystem>
 #include <stdexcept>
 #include <system_error>
 
@@ -37,12 +38,12 @@ std::string with_tag(std::string path, const std::string& tag) {
 }  // namespace
 
 TraceWriter::TraceWriter(const std::string& path, int device, const std::string& description)
-    : path_(path),
+    : path_(std::filesystem::absolute(path)),
       file_(open_for_writing(path)),
       pending_(concat(kTraceSignature, kTraceVersion, ": ", description, '\n')) {
   if (flock(file_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     close(file_);
-    path_ = with_tag(path, concat(getpid(), '-', device));
+    path_ = with_tag(path_, concat(getpid(), '-', device));
     file_ = open_for_writing(path_);
     notice(concat(path, " is in use, so the trace of device ", device, " goes to ", path_, '.'));
   }

@@ -5,10 +5,9 @@
 #include <utility>
 #include <vector>
 
-namespace dipu {
+#include "dipu/core/memory/statistics.h"
 
-// PyTorch's name for a private pool. {0, 0} is the ordinary cache.
-using PoolId = std::pair<uint64_t, uint64_t>;
+namespace dipu {
 
 enum class MemoryAction : uint8_t {
   kAllocate,
