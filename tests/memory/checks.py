@@ -1,0 +1,207 @@
+"""Promises that hold under every algorithm and vendor.
+
+As a program, it runs all the checks in the set-up that its environment chooses.
+"""
+
+import ctypes
+import gc
+import multiprocessing
+import os
+import pickle
+import runpy
+import threading
+from contextlib import contextmanager
+
+import pytest
+import torch
+
+from tests.processes import PROGRAMS
+from torch_dipu import _C
+from torch_dipu._extension import load_extension
+
+MIB = 2**20
+ALGORITHM = os.environ.get("DIPU_DEVICE_MEMCACHING_ALGORITHM", "TORCH")
+IS_SIM = _C.vendor().name == "sim"
+cuda = torch.cuda
+
+
+def block(size, device="cuda"):
+    return torch.empty(size, dtype=torch.uint8, device=device)
+
+
+@contextmanager
+def held(stream):
+    """Keeps a stream of `sim` from running what is queued on it."""
+    sim = ctypes.CDLL(str(load_extension() / "vendors" / "libdipu_sim.so"))
+    sim.dipu_sim_hold(ctypes.c_void_p(stream.cuda_stream))
+    try:
+        yield
+    finally:
+        sim.dipu_sim_resume(ctypes.c_void_p(stream.cuda_stream))
+    stream.synchronize()
+
+
+@contextmanager
+def recording(*args, **options):
+    cuda.memory._record_memory_history(*args, **options)
+    try:
+        yield
+    finally:
+        cuda.memory._record_memory_history(None)
+
+
+def statistics_equal_a_recount_of_the_snapshot():
+    blocks = [block(size) for size in (1, 700, MIB, MIB + 1, 3 * MIB, 30 * MIB, 513)]
+    del blocks[1::3]
+    statistics = cuda.memory_stats()
+    for kind in ("small", "large"):
+        segments = [
+            s for s in cuda.memory_snapshot() if s["device"] == 0 and s["segment_type"] == kind
+        ]
+        live = [b for s in segments for b in s["blocks"] if b["state"] == "active_allocated"]
+        recount = {
+            "segment": len(segments),
+            "reserved_bytes": sum(b["size"] for s in segments for b in s["blocks"]),
+            "allocation": len(live),
+            "allocated_bytes": sum(b["size"] for b in live),
+            "requested_bytes": sum(b["requested_size"] for b in live),
+        }
+        assert {name: statistics[f"{name}.{kind}_pool.current"] for name in recount} == recount
+    assert statistics["requested_bytes.all.current"] == sum(len(each) for each in blocks)
+
+
+def accelerator_calls_agree_with_cuda():
+    kept = block(3 * MIB)
+    block(40 * MIB)
+    ours, generic = cuda.memory_stats(), torch.accelerator.memory_stats()
+    shared = ours.keys() & generic.keys()
+    assert len(shared) > 100
+    assert {key: ours[key] for key in shared} == {key: generic[key] for key in shared}
+    torch.accelerator.empty_cache()
+    torch.accelerator.reset_peak_memory_stats()
+    torch.accelerator.reset_accumulated_memory_stats()
+    assert cuda.max_memory_reserved() == cuda.memory_reserved() < ours["reserved_bytes.all.peak"]
+    assert cuda.max_memory_allocated() == cuda.memory_allocated() >= len(kept)
+    assert cuda.memory_stats()["allocation.all.allocated"] == 0
+    free, total = torch.accelerator.get_memory_info()
+    assert total == cuda.get_device_properties().total_memory
+    assert 0 < free <= total - cuda.memory_reserved()
+
+
+def raw_blocks_are_counted_and_checked():
+    address = cuda.caching_allocator_alloc(1000, stream=cuda.Stream())
+    assert cuda.memory_allocated() == 1024
+    cuda.caching_allocator_delete(address)
+    assert cuda.memory_allocated() == 0
+    with pytest.raises(RuntimeError, match="invalid device pointer"):
+        cuda.caching_allocator_delete(address)
+    with pytest.raises(ValueError, match="0 or more bytes"):
+        cuda.caching_allocator_alloc(-1)
+    assert cuda.caching_allocator_alloc(0) == 0
+
+
+def caching_can_be_turned_off():
+    cuda.caching_allocator_enable(False)
+    block(4 * MIB)
+    cuda.caching_allocator_enable(True)
+    assert cuda.memory_reserved() == 0
+
+
+def history_shows_where_blocks_came_from():
+    with recording(stacks="python"):
+        kept = block(5 * MIB)
+        block(1000)
+        with pytest.raises(torch.OutOfMemoryError):
+            block(2**60)
+        snapshot = pickle.loads(pickle.dumps(cuda.memory._snapshot()))
+    events = [e for e in snapshot["device_traces"][0] if not e["action"].startswith("segment")]
+    assert [(event["action"], event["size"]) for event in events] == [
+        ("alloc", 5 * MIB),
+        ("alloc", 1000),
+        ("free_requested", 1000),
+        ("free_completed", 1000),
+        ("oom", 2**60),
+    ]
+    blocks = {b["address"]: b for segment in snapshot["segments"] for b in segment["blocks"]}
+    assert blocks[kept.data_ptr()]["frames"][0]["name"] == "block"
+    assert events[0]["frames"][1]["name"] == "history_shows_where_blocks_came_from"
+    assert "5.0MiB" in cuda._memory_viz.trace(snapshot)
+    assert "total_allocated: 5.0MiB" in cuda._memory_viz.segsum(snapshot)
+
+
+def pools_keep_their_memory_apart():
+    pool = cuda.MemPool()
+    with cuda.use_mem_pool(pool):
+        assert pool.use_count() == 2
+        address = block(4 * MIB).data_ptr()
+        other_thread = threading.Thread(target=block, args=(30 * MIB,))
+        other_thread.start()
+        other_thread.join()
+    assert block(4 * MIB).data_ptr() != address
+    cuda.empty_cache()
+    assert [segment["address"] for segment in pool.snapshot()] == [address]
+    assert 4 * MIB <= cuda.memory_reserved() < 30 * MIB
+    del pool
+    assert cuda.memory_reserved() == 0
+
+
+def other_streams_keep_freed_blocks_from_reuse():
+    side = cuda.Stream()
+    source = torch.full((MIB,), 7, dtype=torch.uint8, device="cuda")
+    result = torch.zeros(MIB, dtype=torch.uint8).pin_memory()
+    with held(side):
+        with cuda.stream(side):
+            result.copy_(source, non_blocking=True)
+        source.record_stream(side)
+        del source
+        assert (cuda.memory_allocated(), cuda.memory_stats()["active_bytes.all.current"]) == (
+            0,
+            MIB,
+        )
+        torch.zeros(MIB, dtype=torch.uint8, device="cuda")
+    assert result.eq(7).all()
+    assert cuda.memory_stats()["active_bytes.all.current"] == 0
+
+
+def pinned_blocks_outlive_their_queued_copies():
+    target = block(MIB)
+    with held(cuda.current_stream()):
+        target.copy_(torch.full((MIB,), 7, dtype=torch.uint8).pin_memory(), non_blocking=True)
+        assert cuda.host_memory_stats()["active_requests.current"] == 1
+        torch.zeros(MIB, dtype=torch.uint8).pin_memory()
+    assert target.eq(7).all()
+
+
+CHECKS = [
+    statistics_equal_a_recount_of_the_snapshot,
+    accelerator_calls_agree_with_cuda,
+    raw_blocks_are_counted_and_checked,
+    caching_can_be_turned_off,
+    history_shows_where_blocks_came_from,
+    pools_keep_their_memory_apart,
+]
+CHECKS_OF_STREAMS = [
+    other_streams_keep_freed_blocks_from_reuse,
+    pinned_blocks_outlive_their_queued_copies,
+]
+
+
+def run_checks():
+    for check in CHECKS + (CHECKS_OF_STREAMS if IS_SIM else []):
+        check()
+        gc.collect()
+        cuda.empty_cache()
+        assert cuda.memory_reserved() == 0, check.__name__
+
+
+if __name__ == "__main__":
+    # Each program expects a new process. Forking before first use gives one without the imports.
+    for program in sorted(PROGRAMS.glob("memory_*.py")):
+        if (ALGORITHM, program.stem) == ("RAW", "memory_stats_peak"):
+            continue  # It asserts caching.
+        child = multiprocessing.get_context("fork").Process(target=runpy.run_path, args=[program])
+        child.start()
+        child.join()
+        assert child.exitcode == 0, program.name
+    run_checks()
+    print("ok")
