@@ -1,5 +1,6 @@
 """Builds dipu with CMake and Ninja, against the torch of the environment it is installed into."""
 
+import contextlib
 import os
 import re
 import runpy
@@ -22,6 +23,19 @@ class Torch(NamedTuple):
     version: str
 
 
+def installers_python() -> str | None:
+    """The Python that the process which started this build installs into, as far as it shows."""
+    parent = Path("/proc", str(os.getppid()))
+    program = os.fsdecode((parent / "cmdline").read_bytes()).split("\0")[0]
+    entries = os.fsdecode((parent / "environ").read_bytes()).split("\0")
+    variables = dict(entry.split("=", 1) for entry in entries if "=" in entry)
+    if not Path(program).name.startswith("python"):  # As with uv.
+        program = os.path.join(variables.get("VIRTUAL_ENV", ".venv"), "bin", "python")
+    if os.sep in program:
+        program = os.path.join(os.readlink(parent / "cwd"), program)
+    return shutil.which(program, path=variables.get("PATH"))
+
+
 def find_torch() -> Torch | None:
     """The torch that the build can see, or else the target environment's.
 
@@ -30,8 +44,8 @@ def find_torch() -> Torch | None:
     """
     unhidden = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONNOUSERSITE")}
     pythons = [(sys.executable, dict(os.environ)), (sys.executable, unhidden)]
-    if "VIRTUAL_ENV" in os.environ and not shutil.which("pip", path=Path(sys.executable).parent):
-        pythons.append((os.path.join(os.environ["VIRTUAL_ENV"], "bin", "python"), unhidden))
+    with contextlib.suppress(OSError):  # The parent may be another user's.
+        pythons.append((installers_python() or sys.executable, unhidden))
     for python, environment in pythons:
         origin = subprocess.check_output([python, "-c", LOCATE_TORCH], env=environment, text=True)
         if origin.strip():
