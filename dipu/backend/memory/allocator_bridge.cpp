@@ -18,14 +18,19 @@ constexpr uint8_t kPriority = 1;
 
 std::atomic<bool> has_pinned_memory = false;
 
-void delete_block(void* block) { free_block(static_cast<Block*>(block)); }
+[[gnu::flatten]] void delete_block(void* block) { free_block(static_cast<Block*>(block)); }
 
-inline Block* allocate_from(CachingAllocator& cache, size_t bytes, Stream& stream) {
+[[noreturn, gnu::noinline]] void raise_in_torch(const OutOfMemory& error, CachingAllocator& cache,
+                                       size_t bytes) {
+  report_out_of_memory(cache, bytes);
+  C10_THROW_ERROR(OutOfMemoryError, error.what());
+}
+
+Block* allocate_from(CachingAllocator& cache, size_t bytes, Stream& stream) {
   try {
     return is_observed() ? allocate_observed(cache, bytes, stream) : cache.allocate(bytes, stream);
   } catch (const OutOfMemory& error) {
-    report_out_of_memory(cache, bytes);
-    C10_THROW_ERROR(OutOfMemoryError, error.what());
+    raise_in_torch(error, cache, bytes);
   }
 }
 
@@ -47,7 +52,10 @@ bool is_block_or_null(const c10::DataPtr& memory) {
 
 class DeviceMemory final : public c10::DeviceAllocator {
  public:
-  c10::DataPtr allocate(size_t bytes) override { return allocate_on(current_stream_at(-1), bytes); }
+  [[gnu::flatten]] c10::DataPtr allocate(size_t bytes) override {
+    Stream* known = known_current_stream();
+    return allocate_on(known != nullptr ? *known : current_stream_at(-1), bytes);
+  }
 
   [[nodiscard]] bool is_simple_data_ptr(const c10::DataPtr& memory) const override {
     return is_block_or_null(memory);

@@ -1,5 +1,7 @@
 #include "dipu/core/memory/statistics.h"
 
+#include <algorithm>
+
 namespace dipu {
 namespace {
 
@@ -13,18 +15,18 @@ auto gauges_of(Statistics& all) {
 }  // namespace
 
 Stat Gauge::all() const {
-  return {current(), peak_, small().allocated + large().allocated, small().freed + large().freed};
+  return {current(), both_.peak, small().allocated + large().allocated, small().freed + large().freed};
 }
 
 void Gauge::reset_peak() {
-  for (Side& side : sides_) side.peak = side.current;
-  peak_ = current();
+  for (Side& side : sides_) side.level.reset_peak();
+  both_.reset_peak();
 }
 
 void Gauge::reset_accumulated() {
   for (Side& side : sides_) {
     side.added = 0;
-    side.at_reset = side.current;
+    side.at_reset = side.level.current();
   }
 }
 

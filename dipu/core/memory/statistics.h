@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <bit>
 #include <chrono>
@@ -26,14 +25,14 @@ class Gauge {
  public:
   void add(bool is_large, size_t amount) noexcept {
     Side& side = sides_[static_cast<size_t>(is_large)];
-    side.current += static_cast<int64_t>(amount);
     side.added += static_cast<int64_t>(amount);
-    side.peak = std::max(side.peak, side.current);
-    peak_ = std::max(peak_, current());
+    side.level.raise(static_cast<int64_t>(amount));
+    both_.raise(static_cast<int64_t>(amount));
   }
 
   void subtract(bool is_large, size_t amount) noexcept {
-    sides_[static_cast<size_t>(is_large)].current -= static_cast<int64_t>(amount);
+    sides_[static_cast<size_t>(is_large)].level.below_peak += static_cast<int64_t>(amount);
+    both_.below_peak += static_cast<int64_t>(amount);
   }
 
   // Adds or subtracts.
@@ -45,7 +44,7 @@ class Gauge {
     }
   }
 
-  [[nodiscard]] int64_t current() const { return sides_[0].current + sides_[1].current; }
+  [[nodiscard]] int64_t current() const { return both_.current(); }
   [[nodiscard]] Stat small() const { return sides_[0].stat(); }
   [[nodiscard]] Stat large() const { return sides_[1].stat(); }
   [[nodiscard]] Stat all() const;
@@ -54,17 +53,33 @@ class Gauge {
   void reset_accumulated();
 
  private:
-  struct Side {
-    int64_t current = 0;
-    int64_t added = 0;
+  // Measured down from its peak, so that one subtraction both counts and checks for a new peak.
+  struct Level {
+    int64_t below_peak = 0;
     int64_t peak = 0;
+
+    void raise(int64_t amount) noexcept {
+      below_peak -= amount;
+      if (below_peak < 0) [[unlikely]] {
+        reset_peak();
+      }
+    }
+    void reset_peak() noexcept { peak -= std::exchange(below_peak, 0); }
+    [[nodiscard]] int64_t current() const { return peak - below_peak; }
+  };
+
+  struct Side {
+    Level level;
+    int64_t added = 0;
     int64_t at_reset = 0;
 
-    [[nodiscard]] Stat stat() const { return {current, peak, added, added + at_reset - current}; }
+    [[nodiscard]] Stat stat() const {
+      return {level.current(), level.peak, added, added + at_reset - level.current()};
+    }
   };
 
   std::array<Side, 2> sides_;
-  int64_t peak_ = 0;
+  Level both_;
 };
 
 // Calls to the vendor of one kind, and their time in microseconds.

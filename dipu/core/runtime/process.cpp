@@ -101,6 +101,13 @@ Stream& current_stream(Device& device) {
   return stream != nullptr ? *stream : device.default_stream();
 }
 
+Stream* known_current_stream() {
+  const int index = thread_device;
+  if (!is_device_in_use(index) || is_retired()) return nullptr;
+  Stream* chosen = thread_streams[index];
+  return chosen != nullptr ? chosen : &devices[index].load()->default_stream();
+}
+
 void set_current_stream(Stream& stream) noexcept {
   thread_streams[stream.device().index()] = &stream;
 }

@@ -25,6 +25,8 @@ bool is_device_in_use(int index);
 int current_device_index() noexcept;
 void set_current_device_index(int index) noexcept;
 Stream& current_stream(Device& device);
+// The current device's current stream, for hot paths. Null until `device` has opened that device.
+Stream* known_current_stream();
 void set_current_stream(Stream& stream) noexcept;
 
 namespace detail {

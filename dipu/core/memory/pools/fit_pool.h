@@ -51,7 +51,7 @@ class FitPool : public Pool {
   }
 
   // Takes the first `size` bytes of a larger free chunk.
-  Chunk* claim_front(Chunk* free, size_t size) {
+  [[gnu::always_inline]] Chunk* claim_front(Chunk* free, size_t size) {
     Chunk* front = store().insert(this, free, free->address, size, ChunkState::kLive);
     free->address = free->begin() + size;
     free->size -= size;
@@ -60,7 +60,7 @@ class FitPool : public Pool {
   }
 
   // Frees a chunk, and returns the free chunk of which it is now part.
-  Chunk* merge(Chunk* chunk) noexcept {
+  [[gnu::always_inline]] Chunk* merge(Chunk* chunk) noexcept {
     Chunk* const below = chunk->below;
     Chunk* const above = chunk->above;
     Chunk* merged = below;
