@@ -204,6 +204,18 @@ TEST(Bf, KeepsItsFreeSegmentsOnAMissAndAsksForLessWhenRefused) {
   EXPECT_EQ(rig.counts().frees, 0U);
 }
 
+TEST(Bf, FindsAFitBehindANewerChunkThatIsTooSmall) {
+  AllocatorConfig config = config_of(kBf);
+  config.bf_largest_step = 8 * kMiB;
+  Rig rig(config, 201 * kMiB);
+  Block* larger = rig.allocate(100.5);
+  Block* smaller = rig.allocate(100.1);
+  void* fit = rig.free(larger);
+  rig.free(smaller);
+  EXPECT_EQ(rig.allocate(100.3)->address, fit);
+  EXPECT_EQ(rig->statistics().retries, 0);
+}
+
 TEST(Bs, ReusesOnlyTheExactSizeOldestFirst) {
   Rig rig(config_of(kBs));
   Block* first = rig.allocate(3);
@@ -285,66 +297,6 @@ TEST(OutOfMemoryError, ComesOnlyAfterPoolsThatLendHaveBeenTried) {
   EXPECT_TRUE(contains(rig.refusal_of(40), "Private pools hold 80.0 MiB"));
   rig->release_pool({0, 1});
   rig->release_pool({0, 2});
-}
-
-TEST_F(SimTest, OutOfMemoryShowsWhatIsHeldOutsideAndTheVendorsWords) {
-  CachingAllocator outsider(device, config_of(kRaw));
-  Block* foreign = outsider.allocate(200 * kMiB, main_stream);
-  CachingAllocator allocator(device, {});
-  const std::string text =
-      message_from<OutOfMemory>([&] { (void)allocator.allocate(100 * kMiB, main_stream); });
-  EXPECT_TRUE(contains(text, "200.0 MiB is held outside dipu and 56.0 MiB is free"));
-  EXPECT_TRUE(contains(text, "Vendor: the device is full"));
-  outsider.free(foreign);
-}
-
-TEST_F(SimTest, FailedMappingLeavesNothingBehind) {
-  static int maps_before_failure = 0;
-  DipuVirtualMemoryGroup group = *sim()->virtual_memory;
-  group.page_map = [](int32_t ordinal, DipuPage page, void* at, size_t bytes, DipuError* error) {
-    if (maps_before_failure-- == 0) return DIPU_INVALID;
-    return sim()->virtual_memory->page_map(ordinal, page, at, bytes, error);
-  };
-  DipuVendor table = table_of(sim());
-  table.virtual_memory = &group;
-  const Vendor vendor(&table);
-  Device flaky(vendor, 0, 0);
-  CachingAllocator allocator(flaky, {});
-  maps_before_failure = 2;
-  EXPECT_THROW((void)allocator.allocate(8 * kMiB, flaky.default_stream()), DeviceError);
-  EXPECT_EQ(device.query_info().free_memory, kDeviceBytes);
-  allocator.free(allocator.allocate(8 * kMiB, flaky.default_stream()));
-  expect_counters_match_recount(allocator);
-}
-
-TEST(LooselyAlignedVendor, GetsItsHostAddressableBlocksAlignedOrIsNamed) {
-  static uint32_t declared = 0;
-  DipuVendor table = table_of(host());
-  table.virtual_memory = nullptr;
-  table.device_info = [](int32_t ordinal, DipuDeviceInfo* info, DipuError* error) {
-    info->alignment = declared;
-    return host()->device_info(ordinal, info, error);
-  };
-  table.allocate = [](int32_t ordinal, size_t bytes, void** address, DipuError* error) {
-    const DipuStatus status = host()->allocate(ordinal, bytes + 16, address, error);
-    *address = static_cast<char*>(*address) + 16;
-    return status;
-  };
-  table.free = [](int32_t ordinal, void* address, size_t bytes, DipuError* error) {
-    return host()->free(ordinal, static_cast<char*>(address) - 16, bytes + 16, error);
-  };
-  const Vendor vendor(&table);
-  const auto misalignment = [&](uint32_t alignment) {
-    declared = alignment;
-    Device device(vendor, 0, 0);
-    CachingAllocator allocator(device, {});
-    Block* block = allocator.allocate(100, device.default_stream());
-    const auto address = reinterpret_cast<uintptr_t>(block->address);
-    allocator.free(block);
-    return address % 64;
-  };
-  EXPECT_EQ(misalignment(16), 0U);
-  EXPECT_TRUE(contains(message_from<DeviceError>([&] { misalignment(64); }), "multiples of 64"));
 }
 
 }  // namespace

@@ -21,7 +21,7 @@ std::atomic<bool> has_pinned_memory = false;
 [[gnu::flatten]] void delete_block(void* block) { free_block(static_cast<Block*>(block)); }
 
 [[noreturn, gnu::noinline]] void raise_in_torch(const OutOfMemory& error, CachingAllocator& cache,
-                                       size_t bytes) {
+                                                size_t bytes) {
   report_out_of_memory(cache, bytes);
   C10_THROW_ERROR(OutOfMemoryError, error.what());
 }

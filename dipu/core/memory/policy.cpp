@@ -77,7 +77,7 @@ std::unique_ptr<Pool> Policy::make_pool(const PoolKey& key, const PoolParts& par
       rules = {.least_rest = SIZE_MAX, .largest_waste = config_.options.max_oversize_waste};
       break;
     case PoolKind::kArena:
-      rules = {.ordered_length = FitPool::kNewestFirst,
+      rules = {.order = FreeBins::Order::kNewestFirst,
                .least_rest = 8 * kMiB,
                .splits_at_double = true,
                .largest_step = config_.bf_largest_step};

@@ -15,7 +15,8 @@ auto gauges_of(Statistics& all) {
 }  // namespace
 
 Stat Gauge::all() const {
-  return {current(), both_.peak, small().allocated + large().allocated, small().freed + large().freed};
+  return {current(), both_.peak, small().allocated + large().allocated,
+          small().freed + large().freed};
 }
 
 void Gauge::reset_peak() {

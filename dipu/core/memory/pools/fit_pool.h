@@ -12,12 +12,8 @@ namespace dipu {
 // Invariant: the free chunks are those in the bins, and no two of them are neighbours.
 class FitPool : public Pool {
  public:
-  // Bins up to this length give an exact best fit. Real workloads stay well below it.
-  static constexpr uint32_t kBestFit = 64;
-  static constexpr uint32_t kNewestFirst = 0;
-
-  FitPool(const PoolKey& key, const PoolParts& parts, uint32_t ordered_length)
-      : Pool(key, parts), bins_(ordered_length) {}
+  FitPool(const PoolKey& key, const PoolParts& parts, FreeBins::Order order)
+      : Pool(key, parts), bins_(order) {}
 
   [[nodiscard]] size_t largest_gap() const final {
     size_t largest = 0;

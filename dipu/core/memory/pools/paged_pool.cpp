@@ -22,7 +22,8 @@ bool is_hole(const Chunk* chunk) { return chunk->state == ChunkState::kUnmapped;
 }  // namespace
 
 PagedPool::PagedPool(const PoolKey& key, const PoolParts& parts)
-    : FitPool(key, parts, kBestFit), page_bytes_(choose_page_bytes(source(), key.is_large)) {}
+    : FitPool(key, parts, FreeBins::Order::kBestFit),
+      page_bytes_(choose_page_bytes(source(), key.is_large)) {}
 
 Chunk* PagedPool::take(size_t size) {
   Chunk* found = bins().find(size);

@@ -15,7 +15,7 @@ int64_t signed_size(const Chunk* chunk) { return static_cast<int64_t>(chunk->siz
 }  // namespace
 
 SegmentPool::SegmentPool(const PoolKey& key, const PoolParts& parts, const Rules& rules)
-    : FitPool(key, parts, rules.ordered_length),
+    : FitPool(key, parts, rules.order),
       rules_(rules),
       step_(std::min(kFirstStep, rules.largest_step)) {}
 

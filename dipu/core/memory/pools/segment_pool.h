@@ -9,7 +9,7 @@ namespace dipu {
 class SegmentPool final : public FitPool {
  public:
   struct Rules {
-    uint32_t ordered_length = kBestFit;
+    FreeBins::Order order = FreeBins::Order::kBestFit;
     // A chunk is split if this much would be left, or if it is twice the request and that counts.
     size_t least_rest = kGranule;
     bool splits_at_double = false;
