@@ -86,6 +86,8 @@ def test_questions_about_nvidias_libraries_have_answers():
     assert not torch.backends.cudnn.is_available()
     assert torch.backends.cudnn.version() is None
     assert torch.cuda.get_arch_list() == []
+    torch.backends.cuda.cufft_plan_cache.clear()
+    assert torch.backends.cuda.cufft_plan_cache.size == 0
     assert "dipu's vendor host" in torch.__config__.show()
     with torch.backends.cudnn.flags(enabled=True, benchmark=True), torch.cuda.profiler.profile():
         assert torch.backends.cudnn.benchmark

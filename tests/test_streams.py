@@ -80,3 +80,12 @@ def test_backward_runs_on_the_stream_of_its_forward():
         loss = doubled.sum()
     loss.backward()
     assert seen == [stream]
+
+
+def test_profiler_times_ops_with_events(capfd):
+    x = torch.ones(64, 64, device="cuda")
+    with torch.autograd.profiler.profile(use_device="cuda") as profile:
+        torch.mm(x, x)
+    (product,) = [event for event in profile.key_averages() if event.key == "aten::mm"]
+    assert product.device_time_total > 0
+    assert "Failed to record" not in capfd.readouterr().err

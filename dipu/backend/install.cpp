@@ -2,6 +2,7 @@
 
 #include "dipu/backend/device/guard.h"
 #include "dipu/backend/device/hooks.h"
+#include "dipu/backend/device/profiler_timing.h"
 #include "dipu/backend/fallback/born_on_device.h"
 #include "dipu/backend/identity.h"
 #include "dipu/backend/launch.h"
@@ -15,6 +16,7 @@ void install_runtime(c10::DeviceType type) {
   install_guard(type);
   install_hooks(type);
   install_allocators(type);
+  install_profiler_timing(type);
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 """The primitives that dipu does not supply. Each says so, instead of reaching NVIDIA's runtime."""
 
+import re
 from collections.abc import Iterable
+from pathlib import Path
 
 import torch
 
@@ -9,22 +11,13 @@ from torch_dipu._cuda.replacement import Replacement, refusal
 _NEEDS_NVIDIA = "it needs NVIDIA's runtime and libraries."
 _NO_GRAPHS = "dipu does not capture CUDA graphs. Run the work eagerly."
 
-# What PyTorch's Python code calls and the CPU wheel lacks. The CUDA wheel's are found by name.
-_MISSING_FROM_CPU_WHEEL = """
-    beginAllocateCurrentStreamToPool checkPoolLiveAllocations getAllocator getCheckpointState
-    getCompiledVersion getCublasLtWorkspaceSize getCublasWorkspaceSize getCurrentBlasHandle
-    getCurrentSolverHandle getHipblasltVersion jiterator_compile_and_launch_kernel lock_mutex
-    record_untuned_enable resetCublasLtWorkspaceSize resetCublasWorkspaceSize setCheckpointPoolState
-    setCublasLtWorkspaceSize setCublasWorkspaceSize tunableop_enable
-    tunableop_get_cublaslt_requested_algo_count tunableop_get_filename
-    tunableop_get_max_tuning_duration tunableop_get_max_tuning_iterations tunableop_get_results
-    tunableop_get_rotating_buffer_size tunableop_get_validators tunableop_read_file
-    tunableop_get_rotation_buffer_size tunableop_set_rotation_buffer_size
-    tunableop_set_cublaslt_requested_algo_count tunableop_set_filename
-    tunableop_set_max_tuning_duration tunableop_set_max_tuning_iterations
-    tunableop_set_numerical_check_tolerances tunableop_set_rotating_buffer_size
-    tunableop_tuning_enable unlock_mutex
-"""
+
+def _declared_primitives() -> set[str]:
+    """Those of any build. The stub of torch._C has them all but a few of TunableOp's."""
+    package = Path(torch.__file__).parent
+    files = [package / "_C" / "__init__.pyi", package / "cuda" / "tunable.py"]
+    text = "".join(file.read_text(encoding="utf-8") for file in files)
+    return {*re.findall(r"\ndef (_cuda_\w+)", text), *re.findall(r"_C\.(_cuda_\w+)", text)}
 
 
 def _refused(target: str, advice: str) -> Replacement:
@@ -36,7 +29,7 @@ def _unconstructible(cls: str, advice: str) -> Replacement:
 
 
 def for_all_but(supplied: Iterable[Replacement]) -> list[Replacement]:
-    names = {f"_cuda_{name}" for name in _MISSING_FROM_CPU_WHEEL.split()}
+    names = _declared_primitives()
     names.update(
         name
         for name, value in vars(torch._C).items()
