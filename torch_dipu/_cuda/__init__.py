@@ -7,9 +7,11 @@ import torch
 
 from torch_dipu import _C
 from torch_dipu._cuda import (
+    attention,
     data_parallel,
     devices,
     dipu_names,
+    fake_tensor,
     memory,
     nvidia_libraries,
     redirect,
@@ -22,6 +24,7 @@ from torch_dipu._cuda.replacement import Replacement, apply
 from torch_dipu._identity import MOCKS_CUDA
 
 _MOCKING_TOPICS = (
+    attention,
     data_parallel,
     devices,
     memory,
@@ -38,7 +41,7 @@ _LIBRARY_SWITCHES = {"TORCH_DISABLE_NATIVE_JIT": "1", "USE_HUB_KERNELS": "0"}
 @functools.cache
 def replacements() -> list[Replacement]:
     """Those of the mode in force."""
-    chosen = list(dipu_names.REPLACEMENTS)
+    chosen = [*dipu_names.REPLACEMENTS, *fake_tensor.REPLACEMENTS]
     if MOCKS_CUDA:
         chosen += [each for topic in _MOCKING_TOPICS for each in topic.REPLACEMENTS]
         chosen += refusals.for_all_but(chosen)

@@ -67,8 +67,5 @@ REPLACEMENTS = [
     _absent("torch.cuda.has_magma", False),
     _absent("torch.backends.cudnn.version", lambda: None),
     _absent("torch.backends.cudnn.is_acceptable", _never, Wheels.ALL),
-    _absent("torch._C._is_flash_attention_available", _never),
-    _absent("torch._C._can_use_flash_attention", _never),
-    _absent("torch._C._can_use_mem_efficient_attention", _never),
     _absent("torch._C._can_use_cudnn_attention", _never),
 ]

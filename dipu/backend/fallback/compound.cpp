@@ -3,6 +3,7 @@
 #include <ATen/NestedTensorImpl.h>
 #include <ATen/SparseCsrTensorImpl.h>
 #include <ATen/SparseTensorImpl.h>
+#include <ATen/quantized/QTensorImpl.h>
 #include <c10/core/DeviceGuard.h>
 
 #include "dipu/backend/identity.h"
@@ -25,9 +26,40 @@ c10::DispatchKeySet keys_for(c10::DispatchKey functionality, c10::Device device)
   return with_backend(c10::DispatchKeySet(functionality), device.type());
 }
 
+at::PerChannelAffineQuantizer* by_channel(const at::Tensor& quantized) {
+  return dynamic_cast<at::PerChannelAffineQuantizer*>(
+      impl_of<at::QTensorImpl>(quantized).quantizer().get());
+}
+
+at::Tensor bytes_of(const at::Tensor& tensor) {
+  at::Tensor bytes = at::detail::make_tensor<c10::TensorImpl>(
+      c10::Storage(tensor.storage()), keys_for(c10::DispatchKey::Dense, tensor.device()),
+      caffe2::TypeMeta::Make<uint8_t>());
+  bytes.unsafeGetTensorImpl()->set_sizes_contiguous(
+      {static_cast<int64_t>(tensor.storage().nbytes())});
+  return bytes;
+}
+
+void reassemble_quantized(const at::Tensor& target, const at::Tensor& model,
+                          const std::vector<at::Tensor>& parts) {
+  auto& quantized = impl_of<at::QTensorImpl>(target);
+  const at::PerChannelAffineQuantizer* channels = by_channel(model);
+  quantized.set_quantizer_(channels == nullptr
+                               ? impl_of<at::QTensorImpl>(model).quantizer()
+                               : at::make_per_channel_affine_quantizer(
+                                     parts[0], parts[1], channels->axis(), model.scalar_type()));
+  quantized.set_storage_keep_dtype(parts.back().storage());
+  quantized.set_sizes_and_strides(model.sizes(), model.strides(), model.storage_offset());
+}
+
 }  // namespace
 
 std::vector<at::Tensor> parts_of(const at::Tensor& compound) {
+  if (compound.is_quantized()) {
+    const at::PerChannelAffineQuantizer* channels = by_channel(compound);
+    if (channels == nullptr) return {bytes_of(compound)};
+    return {channels->scales(), channels->zero_points(), bytes_of(compound)};
+  }
   if (compound.is_nested()) {
     return {impl_of<NestedTensorImpl>(compound).get_unsafe_storage_as_tensor()};
   }
@@ -43,12 +75,21 @@ std::vector<at::Tensor> parts_of(const at::Tensor& compound) {
 
 at::Tensor assemble(const at::Tensor& model, const std::vector<at::Tensor>& parts) {
   const c10::Device device = parts.back().device();
+  if (model.is_quantized()) {
+    at::Tensor quantized = at::detail::make_tensor<at::QTensorImpl>(
+        c10::Storage(parts.back().storage()), keys_for(c10::DispatchKey::Quantized, device),
+        model.dtype(), nullptr);
+    reassemble_quantized(quantized, model, parts);
+    return quantized;
+  }
   if (model.is_nested()) {
     // The description stays on the CPU, but a kernel may have allocated it in device memory.
     const auto& nested = impl_of<NestedTensorImpl>(model);
+    const c10::DispatchKeySet keys = keys_for(c10::DispatchKey::NestedTensor, device)
+                                         .add(c10::DispatchKey::AutogradNestedTensor);
     return at::detail::make_tensor<NestedTensorImpl>(
-        c10::Storage(parts.back().storage()), keys_for(c10::DispatchKey::NestedTensor, device),
-        model.dtype(), nested.get_nested_sizes().clone(), nested.get_nested_strides().clone(),
+        c10::Storage(parts.back().storage()), keys, model.dtype(),
+        nested.get_nested_sizes().clone(), nested.get_nested_strides().clone(),
         nested.get_storage_offsets().clone());
   }
   const c10::DeviceGuard sparse_tensors_start_on_the_current_device(device);
@@ -66,7 +107,9 @@ at::Tensor assemble(const at::Tensor& model, const std::vector<at::Tensor>& part
 
 void reassemble(const at::Tensor& target, const at::Tensor& model,
                 const std::vector<at::Tensor>& parts) {
-  if (target.is_sparse()) {
+  if (target.is_quantized()) {
+    reassemble_quantized(target, model, parts);
+  } else if (target.is_sparse()) {
     const auto& description = impl_of<at::SparseTensorImpl>(model);
     auto& sparse = impl_of<at::SparseTensorImpl>(target);
     sparse.raw_resize_(description.sparse_dim(), description.dense_dim(), model.sizes());

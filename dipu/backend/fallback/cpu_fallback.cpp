@@ -2,6 +2,7 @@
 
 #include "dipu/backend/fallback/common_device.h"
 #include "dipu/backend/fallback/tensor_mirrors.h"
+#include "dipu/backend/fallback/widening.h"
 #include "dipu/backend/identity.h"
 #include "dipu/backend/launch.h"
 
@@ -33,18 +34,21 @@ void CpuFallback::operator()(const c10::OperatorHandle& op, c10::DispatchKeySet 
 
   const auto run = [&] {
     TensorMirrors mirrors(stream);
+    bool has_narrow = false;
     for (size_t i = 0; i < roles_.size(); ++i) {
       c10::IValue& argument = (*stack)[first + i];
       if (roles_[i].is_device && argument.isDevice()) argument = c10::Device(at::kCPU);
       convert_tensors(argument, [&](at::Tensor&& tensor) {
+        has_narrow |= is_narrow(tensor.scalar_type());
         return mirrors.lend(std::move(tensor), roles_[i].is_written);
       });
     }
-    mirrors.run([&] {
+    const auto kernel = [&] {
       const c10::DispatchKeySet cpu_keys = with_backend(keys, at::kCPU);
       adapter_.isValid() ? adapter_.callBoxed(op, cpu_keys, stack)
                          : op.redispatchBoxed(cpu_keys, stack);
-    });
+    };
+    mirrors.run([&] { has_narrow ? run_or_widen(op, *stack, kernel) : kernel(); });
     for (size_t i = first; i < stack->size(); ++i) {
       convert_tensors((*stack)[i],
                       [&](at::Tensor&& result) { return mirrors.to_device(std::move(result)); });

@@ -35,12 +35,6 @@ void copy_lazy_signs(const c10::TensorImpl& from, c10::TensorImpl& to) {
   if (from.is_neg() != to.is_neg()) to._set_neg(from.is_neg());
 }
 
-void refuse_quantized(const at::Tensor& tensor) {
-  TORCH_CHECK_NOT_IMPLEMENTED(
-      !tensor.is_quantized(),
-      "dipu keeps no quantized tensors on the device. Quantize on the CPU.");
-}
-
 }  // namespace
 
 TensorMirrors::TensorMirrors(Stream& stream)
@@ -75,7 +69,6 @@ at::Tensor TensorMirrors::lend(Argument argument, bool is_written) {
 }
 
 at::Tensor TensorMirrors::mirror_dense(const at::Tensor& tensor, bool is_written) {
-  refuse_quantized(tensor);
   const c10::TensorImpl& source = *tensor.unsafeGetTensorImpl();
   at::Tensor mirror = take_tensor_shell();
   c10::TensorImpl& impl = *mirror.unsafeGetTensorImpl();
@@ -97,6 +90,9 @@ void TensorMirrors::write_back() {
   for (const Pair& pair : pairs_) {
     if (!pair.is_written) continue;
     if (is_compound(*pair.on_device)) {
+      if (pair.on_cpu.is_quantized()) {  // Its kernel may have grown the storage past its part.
+        storages_.write_back(pair.on_cpu.storage(), {0, pair.on_cpu.storage().nbytes()});
+      }
       reassemble(*pair.on_device, pair.on_cpu, parts_on_device(pair.on_cpu));
     } else {
       write_back_dense(pair);
@@ -126,7 +122,6 @@ at::Tensor TensorMirrors::to_device(at::Tensor result) {
   if (!impl.is_cpu()) return result;
   if (const auto known = index_.find(&impl)) return *pairs_[*known].on_device;
   if (is_compound(result)) return assemble(result, parts_on_device(result));
-  refuse_quantized(result);
 
   if (result.use_count() == 1 && storages_.relabel(impl.storage())) {
     impl._change_backend_component_keys(impl.storage().device());

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "dipu/backend/fallback/common_device.h"
+#include "dipu/backend/fallback/cpu_fallback.h"
 #include "dipu/backend/fallback/tensor_mirrors.h"
 #include "dipu/backend/launch.h"
 
@@ -84,6 +85,12 @@ const Type& pass(std::reference_wrapper<const Type> value) {
   return value;
 }
 
+// The boxed fallback can widen a dtype that the CPU's kernel lacks.
+c10::IValue retry_boxed(const c10::OperatorHandle& op, torch::jit::Stack stack) {
+  CpuFallback(op.schema())(op, c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
+  return std::move(stack.back());
+}
+
 template <typename Signature>
 class UnboxedFallback;
 
@@ -109,7 +116,12 @@ class UnboxedFallback<Result(Types...)> {
     const auto describe = [&] {
       return describe_launch(LaunchKind::kFallback, op_, stream, c10::impl::boxArgs(arguments...));
     };
-    launch(describe, [&] { result = run(stream, arguments...); });
+    try {
+      launch(describe, [&] { result = run(stream, arguments...); });
+    } catch (const c10::NotImplementedError&) {
+      const c10::IValue retried = retry_boxed(op_, c10::impl::boxArgs(arguments...));
+      result = retried.to<std::decay_t<Result>>();
+    }
     if constexpr (std::is_same_v<Result, Written>) {
       return std::get<Written>(std::tuple<Types&...>(arguments...));
     } else {

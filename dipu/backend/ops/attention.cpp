@@ -8,13 +8,13 @@
 #include <ATen/ops/zeros.h>
 
 #include "dipu/backend/identity.h"
+#include "dipu/backend/ops/kernel_support.h"
 #include "dipu/backend/ops/routes.h"
 
 namespace dipu::backend {
 namespace {
 
 using at::Tensor;
-using MaybeTensor = std::optional<Tensor>;
 
 bool fits_mask(const Tensor& mask, const Tensor& query, const Tensor& key) {
   const auto fits = [&](int64_t dim, const c10::SymInt& size) {
@@ -37,11 +37,9 @@ bool fits_flash_kernel(const Tensor& query, const Tensor& key, const Tensor& val
   const at::ScalarType dtype = query.scalar_type();
   const bool heads_match =
       is_grouped ? query.sym_size(1) % key.sym_size(1) == 0 : query.sym_size(1) == key.sym_size(1);
-  return (dtype == at::kFloat || dtype == at::kDouble || dtype == at::kHalf ||
-          dtype == at::kBFloat16) &&
-         heads_match && key.sym_size(1) == value.sym_size(1) &&
-         key.sym_size(2) == value.sym_size(2) &&
-         (!mask || !mask->defined() || fits_mask(*mask, query, key));
+  return (dtype == at::kFloat || dtype == at::kHalf || dtype == at::kBFloat16) && heads_match &&
+         key.sym_size(1) == value.sym_size(1) && key.sym_size(2) == value.sym_size(2) &&
+         (!is_given(mask) || fits_mask(*mask, query, key));
 }
 
 // A program that allows only one of NVIDIA's fused kernels gets a right answer all the same.
@@ -74,6 +72,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> fused_backward(
     const Tensor& logsumexp, const Tensor& /*query_ends*/, const Tensor& /*key_ends*/,
     int64_t /*longest_query*/, int64_t /*longest_key*/, double dropout, bool is_causal,
     const Tensor& /*seed*/, const Tensor& /*offset*/, std::optional<double> scale) {
+  if (!gradient.defined()) return {};
   TORCH_CHECK_NOT_IMPLEMENTED(!is_wanted[3],
                               "Fused attention has no gradient for its bias. Call "
                               "scaled_dot_product_attention, which has.");
@@ -81,7 +80,8 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> fused_backward(
       at::_scaled_dot_product_flash_attention_for_cpu_backward(
           gradient, query, key, value, output, logsumexp, dropout, is_causal,
           bias.defined() ? MaybeTensor(bias) : std::nullopt, scale);
-  return {to_query, to_key, to_value, Tensor()};
+  return {laid_out_like(query, to_query), laid_out_like(key, to_key),
+          laid_out_like(value, to_value), Tensor()};
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 // Convolution picks among NVIDIA's kernels for CUDA tensors, so the fallback takes it whole.
+#include "dipu/backend/ops/kernel_support.h"
 #include "dipu/backend/ops/routes.h"
 
 namespace dipu::backend {
@@ -6,27 +7,34 @@ namespace {
 
 using at::Tensor;
 
-bool no_cudnn_ctc_loss(const Tensor& /*log_probs*/, const Tensor& /*targets*/,
-                       c10::IntArrayRef /*input_lengths*/, c10::IntArrayRef /*target_lengths*/,
-                       int64_t /*blank*/) {
-  return false;
+// cuDNN's rule, which torch_dipu/_cuda/fake_tensor.py also gives to FakeTensor. The CPU's depends
+// on the kernel that it picks. A 1-D convolution is a 2-D one over a contiguous input of height 1.
+at::MemoryFormat result_format(const Tensor& input, const Tensor& weight) {
+  if (input.scalar_type() == at::kDouble) return at::MemoryFormat::Contiguous;
+  if (weight.dim() == 3) return weight.unsqueeze(2).suggest_memory_format();
+  const at::MemoryFormat format = input.suggest_memory_format();
+  return format != at::MemoryFormat::Contiguous ? format : weight.suggest_memory_format();
 }
 
-bool no_cudnn_ctc_loss_for_tensors(const Tensor& /*log_probs*/, const Tensor& /*targets*/,
-                                   const Tensor& /*input_lengths*/,
-                                   const Tensor& /*target_lengths*/, int64_t /*blank*/) {
-  return false;
+void convolve(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  const NamedArguments arguments(op, *stack);
+  op.redispatchBoxed(keys, stack);
+  const at::MemoryFormat format =
+      result_format(arguments.tensor("input"), arguments.tensor("weight"));
+  for (size_t i = 0; i < op.schema().returns().size(); ++i) {
+    Tensor& result = result_at(op, *stack, i);
+    if (!result.defined() || result.dim() < 3) continue;
+    result = result.dim() == 3 && format == at::MemoryFormat::ChannelsLast
+                 ? result.unsqueeze(2).contiguous(format).squeeze(2)
+                 : result.contiguous(format);
+  }
 }
 
 }  // namespace
 
 void add_convolution_routes(Routes& routes) {
-  routes.whole_on_cpu("convolution");
-  routes.whole_on_cpu("_convolution");
-  routes.whole_on_cpu("convolution_backward");
-  for (const std::string library : {"cudnn", "miopen"}) {
-    routes.on_device<no_cudnn_ctc_loss>("_use_" + library + "_ctc_loss");
-    routes.on_device<no_cudnn_ctc_loss_for_tensors>("_use_" + library + "_ctc_loss.Tensor");
+  for (const char* op : {"convolution", "_convolution", "convolution_backward"}) {
+    routes.on_cpu_boxed<convolve>(op);
   }
 }
 

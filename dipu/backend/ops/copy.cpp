@@ -14,7 +14,7 @@ namespace {
 using at::Tensor;
 
 bool is_same_bytes_in_same_order(const Tensor& to, const Tensor& from) {
-  return to.dtype() == from.dtype() && to.sizes() == from.sizes() &&
+  return to.dtype() == from.dtype() && !to.is_quantized() && to.sizes() == from.sizes() &&
          to.is_conj() == from.is_conj() && to.is_neg() == from.is_neg() &&
          ((to.is_contiguous() && from.is_contiguous()) ||
           (to.strides() == from.strides() && to.is_non_overlapping_and_dense()));
@@ -76,6 +76,9 @@ Tensor& copy(Tensor& self, const Tensor& source, bool non_blocking) {
 
 }  // namespace
 
-void add_copy_routes(Routes& routes) { routes.on_device<copy>("copy_"); }
+void add_copy_routes(Routes& routes) {
+  routes.on_device<copy>("copy_");
+  routes.set_kinds("copy_", {c10::DispatchKey::Dense, c10::DispatchKey::Quantized});
+}
 
 }  // namespace dipu::backend

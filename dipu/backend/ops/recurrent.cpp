@@ -5,6 +5,7 @@
 #include <ATen/ops/tanh_backward.h>
 #include <ATen/ops/zeros_like.h>
 
+#include "dipu/backend/ops/kernel_support.h"
 #include "dipu/backend/ops/routes.h"
 
 namespace dipu::backend {
@@ -13,9 +14,6 @@ namespace {
 using at::sigmoid_backward;
 using at::tanh_backward;
 using at::Tensor;
-using MaybeTensor = std::optional<Tensor>;
-
-bool is_given(const MaybeTensor& tensor) { return tensor && tensor->defined(); }
 
 Tensor biased(const Tensor& gates, const MaybeTensor& bias) {
   return is_given(bias) ? gates.add(*bias) : gates;

@@ -6,16 +6,20 @@
 #include <functional>
 #include <string>
 #include <unordered_map>
+#include <vector>
 
 namespace dipu::backend {
 
-// The routes of ATen's ops for dense tensors that differ from the plain CPU fallback. Ops are named
+// The routes of ATen's ops that differ from the plain CPU fallback. Ops are named
 // without "aten::", as in "add.Tensor". One that this PyTorch release lacks is passed over.
 class Routes {
  public:
+  using Kinds = std::vector<c10::DispatchKey>;  // Of tensors, as in `kFunctionalities`.
+
   struct Route {
     std::function<torch::CppFunction()> on_device;  // Empty for a fallback.
     c10::KernelFunction adapter;
+    Kinds kinds = {c10::DispatchKey::Dense};
   };
 
   // `kernel` is given the device's tensors. It changes only metadata, or calls other ops.
@@ -24,6 +28,13 @@ class Routes {
     routes_["aten::" + op].on_device = [] {
       return torch::CppFunction(
           c10::CompileTimeFunctionPointer<std::remove_pointer_t<decltype(kernel)>, kernel>());
+    };
+  }
+
+  template <c10::KernelFunction::BoxedKernelFunction* kernel>
+  void on_device_boxed(const std::string& op) {
+    routes_["aten::" + op].on_device = [] {
+      return torch::CppFunction::makeFromBoxedFunction<kernel>();
     };
   }
 
@@ -45,6 +56,11 @@ class Routes {
   // The fallback takes a composite op whole, because its decomposition goes NVIDIA's way for CUDA.
   void whole_on_cpu(const std::string& op) { routes_["aten::" + op]; }
 
+  // An op's route is for dense tensors unless this says otherwise.
+  void set_kinds(const std::string& op, Kinds kinds) {
+    routes_.at("aten::" + op).kinds = std::move(kinds);
+  }
+
   [[nodiscard]] const Route* find(const std::string& qualified_name) const {
     const auto found = routes_.find(qualified_name);
     return found != routes_.end() ? &found->second : nullptr;
@@ -57,9 +73,18 @@ class Routes {
 void add_attention_routes(Routes& routes);
 void add_convolution_routes(Routes& routes);
 void add_copy_routes(Routes& routes);
+void add_cuda_result_routes(Routes& routes);
 void add_dropout_routes(Routes& routes);
+void add_fft_routes(Routes& routes);
+void add_loss_routes(Routes& routes);
+void add_matmul_routes(Routes& routes);
+void add_normalization_routes(Routes& routes);
+void add_nvidia_attention_routes(Routes& routes);
 void add_recurrent_routes(Routes& routes);
 void add_softmax_routes(Routes& routes);
+void add_sparse_routes(Routes& routes);
 void add_storage_routes(Routes& routes);
+void add_stub_caller_routes(Routes& routes);
+void add_sync_batch_norm_routes(Routes& routes);
 
 }  // namespace dipu::backend

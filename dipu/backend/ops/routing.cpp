@@ -17,8 +17,8 @@ namespace {
 
 using c10::DispatchKey;
 
-// Ops of sparse and nested tensors whose kernels serve every device. Views, and ops that take a
-// device, are recognised by their schemas.
+// Ops of sparse, nested and quantized tensors whose kernels serve every device. Views, and ops that
+// take a device, are recognised by their schemas.
 constexpr auto kCompoundMetadataOps = std::to_array<std::string_view>({
     "aten::_coalesced_",
     "aten::_dimI",
@@ -27,20 +27,30 @@ constexpr auto kCompoundMetadataOps = std::to_array<std::string_view>({
     "aten::_nested_tensor_storage_offsets",
     "aten::_nested_tensor_strides",
     "aten::_nnz",
-    "aten::clone",
     "aten::copy_",
     "aten::copy_sparse_to_sparse_",
     "aten::dense_dim",
     "aten::is_coalesced",
     "aten::is_same_size",
-    "aten::resize_",
+    "aten::native_dropout",
+    "aten::q_per_channel_axis",
+    "aten::q_per_channel_scales",
+    "aten::q_per_channel_zero_points",
+    "aten::q_scale",
+    "aten::q_zero_point",
+    "aten::qscheme",
     "aten::resize_as_sparse_",
+    "aten::set_",
     "aten::sparse_dim",
     "aten::sparse_resize_",
     "aten::sparse_resize_and_clear_",
 });
 
 constexpr auto kDenseMetadataOps = std::to_array<std::string_view>({"aten::is_set_to"});
+
+// Only the CPU has kernels for these. CUDA's results and errors are those of their composite form.
+constexpr auto kCompositeForCuda = std::to_array<std::string_view>(
+    {"aten::narrow_copy", "aten::pixel_shuffle", "aten::pixel_unshuffle"});
 
 bool is_view(const c10::FunctionSchema& schema) {
   return std::ranges::any_of(schema.returns(), [](const c10::Argument& result) {
@@ -54,6 +64,9 @@ bool is_metadata_op(const c10::FunctionSchema& schema, DispatchKey functionality
   };
   if (is_view(schema)) return true;
   if (functionality == DispatchKey::Dense) return is_in(kDenseMetadataOps);
+  if (schema.name() == "aten::clone" || schema.name() == "aten::resize_") {
+    return functionality != DispatchKey::Quantized;  // Those kernels touch the data themselves.
+  }
   return is_in(kCompoundMetadataOps) || schema.argumentIndexWithName("device").has_value();
 }
 
@@ -96,10 +109,19 @@ Routes particular_routes() {
   add_attention_routes(routes);
   add_convolution_routes(routes);
   add_copy_routes(routes);
+  add_cuda_result_routes(routes);
   add_dropout_routes(routes);
+  add_fft_routes(routes);
+  add_loss_routes(routes);
+  add_matmul_routes(routes);
+  add_normalization_routes(routes);
+  add_nvidia_attention_routes(routes);
   add_recurrent_routes(routes);
   add_softmax_routes(routes);
+  add_sparse_routes(routes);
   add_storage_routes(routes);
+  add_stub_caller_routes(routes);
+  add_sync_batch_norm_routes(routes);
   return routes;
 }
 
@@ -113,8 +135,10 @@ torch::CppFunction fallback(const c10::OperatorHandle& op, c10::KernelFunction a
 std::optional<torch::CppFunction> choose_kernel(const c10::OperatorHandle& op,
                                                 DispatchKey functionality) {
   const auto generic = torch::CppFunction::makeFromBoxedFunction<run_generic_kernel>;
-  if (functionality != DispatchKey::Quantized &&
-      op.hasKernelForDispatchKey(key_for(functionality, at::kCPU))) {
+  if (std::ranges::count(kCompositeForCuda, op.schema().name()) > 0 && is_composite(op)) {
+    return std::nullopt;
+  }
+  if (op.hasKernelForDispatchKey(key_for(functionality, at::kCPU))) {
     if (is_metadata_op(op.schema(), functionality)) return generic();
     if (functionality != DispatchKey::Dense) return fallback(op);
     auto unboxed = unboxed_fallback(op);
@@ -138,21 +162,22 @@ void route_ops() {
   Registrar registrar;
   const Routes routes = particular_routes();
   const std::vector<c10::OperatorHandle> ops = defined_ops();
-  for (const DispatchKey functionality : kFunctionalities) {
-    const DispatchKey key = key_for(functionality, device_type());
-    for (const c10::OperatorHandle& op : ops) {
-      if (!is_routed(op)) continue;
-      const Routes::Route* route = functionality == DispatchKey::Dense
-                                       ? routes.find(c10::toString(op.operator_name()))
-                                       : nullptr;
-      if (route != nullptr) {
+  for (const c10::OperatorHandle& op : ops) {
+    if (!is_routed(op)) continue;
+    const Routes::Route* route = routes.find(c10::toString(op.operator_name()));
+    for (const DispatchKey functionality : kFunctionalities) {
+      const DispatchKey key = key_for(functionality, device_type());
+      if (route != nullptr && std::ranges::count(route->kinds, functionality) > 0) {
         registrar.add(op, key,
                       route->on_device ? route->on_device() : fallback(op, route->adapter));
       } else if (auto kernel = choose_kernel(op, functionality)) {
         registrar.add(op, key, std::move(*kernel));
       }
     }
-    registrar.add_fallback(key, torch::CppFunction::makeFromBoxedFunction<run_unrouted>());
+  }
+  for (const DispatchKey functionality : kFunctionalities) {
+    registrar.add_fallback(key_for(functionality, device_type()),
+                           torch::CppFunction::makeFromBoxedFunction<run_unrouted>());
   }
   if (mode() != Mode::kCuda) add_private_use_autocast(registrar);
   if (mode() == Mode::kRedirected) redirect_cuda_requests(registrar, ops);

@@ -1,0 +1,83 @@
+// Ops whose CUDA kernels return other shapes or strides than the CPU's. Compiled graphs are planned
+// around CUDA's, and programs call `view` on them.
+#include <ATen/ops/_embedding_bag.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/log_sigmoid_backward.h>
+#include <ATen/ops/log_sigmoid_forward.h>
+#include <ATen/ops/searchsorted.h>
+
+#include "dipu/backend/fallback/widening.h"
+#include "dipu/backend/ops/kernel_support.h"
+#include "dipu/backend/ops/routes.h"
+
+namespace dipu::backend {
+namespace {
+
+using at::Tensor;
+using torch::jit::Stack;
+
+template <size_t kResult>
+void with_contiguous_result(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+  op.redispatchBoxed(keys, stack);
+  Tensor& result = result_at(op, *stack, kResult);
+  if (result.defined()) result = result.contiguous();
+}
+
+// CUDA saves no buffer, and works it out again in backward.
+std::tuple<Tensor, Tensor> log_sigmoid(const Tensor& input) {
+  return {laid_out_like(input, std::get<0>(at::log_sigmoid_forward(input))), input.new_empty({0})};
+}
+
+Tensor log_sigmoid_buffer(const Tensor& input) {
+  return widened(input).abs().neg_().exp_().to(input.scalar_type());
+}
+
+Tensor log_sigmoid_backward(const Tensor& gradient, const Tensor& input, const Tensor& /*buffer*/) {
+  return at::log_sigmoid_backward(gradient, input, log_sigmoid_buffer(input));
+}
+
+Tensor& log_sigmoid_backward_out(const Tensor& gradient, const Tensor& input,
+                                 const Tensor& /*buffer*/, Tensor& out) {
+  return at::log_sigmoid_backward_out(out, gradient, input, log_sigmoid_buffer(input));
+}
+
+// CUDA always maps indices to bags, has a bag size for every offset, and keeps the places of maxima
+// only when it takes maxima.
+std::tuple<Tensor, Tensor, Tensor, Tensor> embedding_bag(
+    const Tensor& weight, const Tensor& indices, const Tensor& offsets, bool scales_by_frequency,
+    int64_t mode, bool is_sparse, const MaybeTensor& sample_weights, bool has_last_offset,
+    int64_t padding_index) {
+  constexpr int64_t kMaximumMode = 2;
+  auto [output, bag_of_index, sizes, places_of_maxima] =
+      at::_embedding_bag(weight, indices, offsets, scales_by_frequency, mode, is_sparse,
+                         sample_weights, has_last_offset, padding_index);
+  if (bag_of_index.numel() != indices.numel()) {
+    bag_of_index = at::searchsorted(offsets.contiguous(), at::arange(indices.numel()),
+                                    /*out_int32=*/sizes.scalar_type() == at::kInt, /*right=*/true)
+                       .sub_(1);
+  }
+  const Tensor padded_sizes = sizes.new_zeros(offsets.sizes());
+  padded_sizes.narrow(0, 0, sizes.numel()).copy_(sizes);
+  return {output, bag_of_index, padded_sizes,
+          mode == kMaximumMode ? places_of_maxima : sizes.new_empty({0})};
+}
+
+}  // namespace
+
+void add_cuda_result_routes(Routes& routes) {
+  for (const std::string pad :
+       {"reflection_pad2d", "reflection_pad3d", "replication_pad2d", "replication_pad3d"}) {
+    routes.on_cpu_boxed<with_contiguous_result<0>>(pad);
+    routes.on_cpu_boxed<with_contiguous_result<0>>(pad + "_backward");
+  }
+  routes.on_cpu_boxed<with_contiguous_result<0>>("max_unpool2d");
+  routes.on_cpu_boxed<with_contiguous_result<0>>("max_unpool3d");
+  routes.on_cpu_boxed<with_contiguous_result<2>>("_linalg_svd");
+  routes.on_cpu<log_sigmoid>("log_sigmoid_forward");
+  routes.on_cpu<log_sigmoid_backward>("log_sigmoid_backward");
+  routes.on_cpu<log_sigmoid_backward_out>("log_sigmoid_backward.grad_input");
+  routes.on_cpu<embedding_bag>("_embedding_bag");
+  routes.on_cpu<embedding_bag>("_embedding_bag_forward_only");
+}
+
+}  // namespace dipu::backend
