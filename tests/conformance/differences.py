@@ -1,0 +1,45 @@
+"""Where the device is known to differ from the CPU, or from FakeTensor, and why."""
+
+from tests.conformance.report import Difference
+
+DIFFERENCES = [
+    Difference(
+        r"op/jiterator_.*",
+        r"^\[skipped\]",
+        "The jiterator needs NVIDIA's compiler, and the CPU cannot run it either.",
+    ),
+    Difference(
+        r"op/(native_batch_norm|_native_batch_norm_legit)/.*|op/_batch_norm_with_update/b?float16",
+        r"item 1: the (shape is .*, not torch.Size\(\[0\]\)|dtype is torch.float32, not)",
+        "CUDA saves batch norm's statistics in evaluation too, and never in 16 bits.",
+    ),
+    Difference(
+        r"op/native_layer_norm/b?float16",
+        r"item 1: the dtype is torch.float32, not",
+        "CUDA saves layer norm's statistics in float32.",
+    ),
+    Difference(
+        r"op/renorm/complex64",
+        r"^\[backward\].*, not tensor\(\[nan",
+        "For p=inf the CPU's gradient is NaN. Autograd picks another precision for CUDA's norm.",
+    ),
+    Difference(
+        r"cuda_dtype/(polygamma.polygamma_n_[1-4]/float16|(logaddexp|pow)/complex32)",
+        r"^\[backward\].*values are tensor\(\[[^]]*(inf|nan)",
+        "A step of the gradient's formula overflows 16 bits, and the reference is in float32.",
+    ),
+]
+
+_DECOMPOSED = "It takes the strides of a Python decomposition, which no kernel follows."
+
+FAKE_TENSOR_FAULTS = {
+    "strides of _log_softmax_backward_data": _DECOMPOSED,
+    "strides of channel_shuffle": _DECOMPOSED,
+    "strides of glu_backward": _DECOMPOSED,
+    "strides of hardswish_backward": _DECOMPOSED,
+    "strides of mse_loss_backward": _DECOMPOSED,
+    "strides of mul": "It widens a 16-bit operand, and so forgets that it was broadcast.",
+    "strides of native_batch_norm_backward": _DECOMPOSED,
+    "strides of upsample_bilinear2d": _DECOMPOSED,
+    "strides of upsample_trilinear3d": _DECOMPOSED,
+}
