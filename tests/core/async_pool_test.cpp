@@ -42,6 +42,22 @@ TEST_P(EachAlgorithm, KeepsBlockUntilOtherStreamIsDone) {
   EXPECT_EQ(parked(), 0);
 }
 
+TEST_P(EachAlgorithm, ActivePeakIncludesParkedBlocksEvenIfNobodyLookedThen) {
+  Gate gate(side);
+  use_and_free(side, 3 * kMiB);
+  use_and_free(main_stream, 2 * kMiB);
+  gate.open();
+  side.synchronize();
+  const Statistics counted = allocator.statistics();
+  const Stat active = counted.active_bytes.all();
+  EXPECT_EQ(counted.block_bytes.all().peak, 3 * kMiB);
+  EXPECT_EQ(std::tuple(active.current, active.peak, active.allocated, active.freed),
+            std::tuple(0, 5 * kMiB, 5 * kMiB, 5 * kMiB));
+  allocator.reset_peaks();
+  use_and_free(main_stream, 2 * kMiB);
+  EXPECT_EQ(allocator.statistics().active_bytes.all().peak, 2 * kMiB);
+}
+
 TEST_P(EachAlgorithm, KeepsBlockUntilTheLastOfItsStreamsIsDone) {
   Stream& third = device.pool_stream(0);
   Gate first(side);

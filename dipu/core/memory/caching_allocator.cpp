@@ -53,9 +53,10 @@ Block* CachingAllocator::allocate(size_t bytes, Stream& stream) {
   const bool is_large = pool.is_large();
   statistics_.blocks.add(is_large, 1);
   statistics_.block_bytes.add(is_large, size);
-  statistics_.active_blocks.add(is_large, 1);
-  statistics_.active_bytes.add(is_large, size);
   statistics_.requested_bytes.add(is_large, bytes);
+  if (statistics_.parked_blocks.current() > 0) [[unlikely]] {
+    statistics_.update_active();
+  }
   if (pool.is_oversize()) statistics_.oversize_blocks.add(true, 1);
   if (counts_sizes_) statistics_.allocated_sizes.add(size);
   if (!watchers_.empty()) [[unlikely]] {
@@ -82,10 +83,7 @@ void CachingAllocator::share_with(Chunk* chunk, Stream& stream) {
 
 inline void CachingAllocator::finish_free(Chunk* chunk) {
   Pool& pool = *chunk->pool;
-  const bool is_large = pool.is_large();
-  statistics_.active_blocks.subtract(is_large, 1);
-  statistics_.active_bytes.subtract(is_large, chunk->allocated());
-  statistics_.requested_bytes.subtract(is_large, chunk->requested);
+  statistics_.requested_bytes.subtract(pool.is_large(), chunk->requested);
   if (!watchers_.empty()) [[unlikely]] {
     announce(MemoryAction::kFreeCompleted, *chunk);
   }
@@ -118,6 +116,8 @@ void CachingAllocator::free(Block* block) noexcept {
 void CachingAllocator::park(Chunk* chunk) {
   const bool is_uncached = chunk->pool->key().kind == PoolKind::kUncached;
   chunk->state = ChunkState::kParked;
+  statistics_.parked_blocks.add(chunk->pool->is_large(), 1);
+  statistics_.parked_bytes.add(chunk->pool->is_large(), chunk->allocated());
   parked_.park(chunk);
   announce(MemoryAction::kParked, *chunk);
   if (is_uncached) collect();
@@ -128,6 +128,8 @@ void CachingAllocator::collect() {
     if (chunk->state == ChunkState::kRetiring) {
       chunk->pool->release(chunk);
     } else {
+      statistics_.parked_blocks.subtract(chunk->pool->is_large(), 1);
+      statistics_.parked_bytes.subtract(chunk->pool->is_large(), chunk->allocated());
       finish_free(chunk);
     }
   }
@@ -203,12 +205,14 @@ double CachingAllocator::memory_fraction() {
 Statistics CachingAllocator::statistics() {
   const std::scoped_lock lock(lock_);
   collect();
+  statistics_.update_active();
   return statistics_;
 }
 
 std::vector<SegmentPicture> CachingAllocator::snapshot(const std::function<void()>& also) {
   const std::scoped_lock lock(lock_);
   collect();
+  statistics_.update_active();
   if (also) also();
   tell(watchers_, {.action = MemoryAction::kSnapshot,
                    .size = static_cast<size_t>(statistics_.active_bytes.current())});

@@ -6,10 +6,11 @@ namespace dipu {
 namespace {
 
 auto gauges_of(Statistics& all) {
-  return std::array{&all.blocks,          &all.block_bytes,      &all.active_blocks,
-                    &all.active_bytes,    &all.requested_bytes,  &all.split_blocks,
-                    &all.split_bytes,     &all.segments,         &all.reserved_bytes,
-                    &all.oversize_blocks, &all.oversize_segments};
+  return std::array{&all.blocks,           &all.block_bytes,    &all.parked_blocks,
+                    &all.parked_bytes,     &all.active_blocks,  &all.active_bytes,
+                    &all.requested_bytes,  &all.split_blocks,   &all.split_bytes,
+                    &all.segments,         &all.reserved_bytes, &all.oversize_blocks,
+                    &all.oversize_segments};
 }
 
 }  // namespace
@@ -17,6 +18,20 @@ auto gauges_of(Statistics& all) {
 Stat Gauge::all() const {
   return {current(), both_.peak, small().allocated + large().allocated,
           small().freed + large().freed};
+}
+
+void Gauge::Level::follow(const Level& main, const Level& waiting) {
+  const int64_t sum = main.current() + waiting.current();
+  peak = std::max({peak, main.peak, sum});
+  below_peak = peak - sum;
+}
+
+void Gauge::follow(const Gauge& main, const Gauge& waiting) {
+  for (size_t i = 0; i < sides_.size(); ++i) {
+    sides_[i].level.follow(main.sides_[i].level, waiting.sides_[i].level);
+    sides_[i].added = main.sides_[i].added;
+  }
+  both_.follow(main.both_, waiting.both_);
 }
 
 void Gauge::reset_peak() {
@@ -39,12 +54,19 @@ void CallTimes::add(std::chrono::steady_clock::duration time) {
   ++count;
 }
 
+void Statistics::update_active() {
+  active_blocks.follow(blocks, parked_blocks);
+  active_bytes.follow(block_bytes, parked_bytes);
+}
+
 void Statistics::reset_peaks() {
+  update_active();
   for (Gauge* gauge : gauges_of(*this)) gauge->reset_peak();
   for (auto& [pool, gauge] : reserved_by_private_pool) gauge.reset_peak();
 }
 
 void Statistics::reset_accumulated() {
+  update_active();
   for (Gauge* gauge : gauges_of(*this)) gauge->reset_accumulated();
   for (auto& [pool, gauge] : reserved_by_private_pool) gauge.reset_accumulated();
   device_mallocs = device_frees = {};

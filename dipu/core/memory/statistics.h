@@ -39,7 +39,7 @@ class Gauge {
   void change(bool is_large, int64_t amount) noexcept {
     if (amount > 0) {
       add(is_large, amount);
-    } else {
+    } else if (amount < 0) {
       subtract(is_large, -amount);
     }
   }
@@ -48,6 +48,10 @@ class Gauge {
   [[nodiscard]] Stat small() const { return sides_[0].stat(); }
   [[nodiscard]] Stat large() const { return sides_[1].stat(); }
   [[nodiscard]] Stat all() const;
+
+  // Becomes the sum of the two, where `waiting` gains only what `main` loses. The peak is right if
+  // this follows each addition to `main` while `waiting` holds anything.
+  void follow(const Gauge& main, const Gauge& waiting);
 
   void reset_peak();
   void reset_accumulated();
@@ -65,6 +69,7 @@ class Gauge {
       }
     }
     void reset_peak() noexcept { peak -= std::exchange(below_peak, 0); }
+    void follow(const Level& main, const Level& waiting);
     [[nodiscard]] int64_t current() const { return peak - below_peak; }
   };
 
@@ -109,7 +114,10 @@ struct Statistics {
   // What the program holds.
   Gauge blocks;
   Gauge block_bytes;
-  // That, and freed blocks that wait for other streams.
+  // Freed blocks that wait for other streams.
+  Gauge parked_blocks;
+  Gauge parked_bytes;
+  // The two together. The first two are as of `update_active`, which keeps them off the hot path.
   Gauge active_blocks;
   Gauge active_bytes;
   Gauge requested_bytes;
@@ -136,6 +144,7 @@ struct Statistics {
   SizeHistogram allocated_sizes;
   SizeHistogram freed_sizes;
 
+  void update_active();
   void reset_peaks();
   void reset_accumulated();
 };
