@@ -80,7 +80,9 @@ def memory_summary(device: DeviceLike = None, abbreviated: bool = False) -> str:
     """A table of the statistics. Unless `abbreviated`, it shows the two pools too."""
     index = _started(device)
     statistics = _C.memory_statistics(index)
-    rows = [(f"Device {index}, {statistics['num_ooms']} OOMs", *_SUMMARY_COLUMNS)]
+    rows: list[tuple[str, ...]] = [
+        (f"Device {index}, {statistics['num_ooms']} OOMs", *_SUMMARY_COLUMNS)
+    ]
     for key, title in _SUMMARY_ROWS.items():
         for pool in ("all",) if abbreviated else ("all", "large_pool", "small_pool"):
             sizes = (_C.format_bytes(statistics[key][pool][column]) for column in _SUMMARY_COLUMNS)
