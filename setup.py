@@ -85,6 +85,9 @@ class BuildWithCMake(build_ext):  # type: ignore[misc]
         native = (ROOT if self.inplace else Path(self.build_lib)) / "torch_dipu" / "_native"
         if not self.inplace and native.exists():
             shutil.rmtree(native)
+        cache = build / "CMakeCache.txt"
+        if cache.exists() and os.fsencode(f"DIRECTORY:INTERNAL={ROOT}\n") not in cache.read_bytes():
+            shutil.rmtree(build)  # The checkout has moved, and CMake's files hold its old path.
         options = {
             "CMAKE_BUILD_TYPE": "Release",
             "CMAKE_MAKE_PROGRAM": shutil.which("ninja"),

@@ -1,5 +1,8 @@
 """What the fallback promises on any vendor. test_fallback.py runs these on two kinds of memory."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -88,6 +91,35 @@ def test_cpu_scalar_is_read_but_never_written():
         scalar.mul_(on_device)
     with pytest.raises(RuntimeError, match="cuda:0 and cuda:1"):
         on_device + on_device.to("cuda:1")
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda:0"])
+def test_fill_value_may_be_on_any_device(device):
+    value, target = torch.tensor(7.0, device="cuda:1"), torch.zeros(4, device=device)
+    position = torch.arange(4, device=device)
+    assert target.masked_fill_(position == 0, value) is target
+    target.index_put_((position[1:2],), value).index_fill_(0, position[2:3], value)
+    assert (target.device, target.tolist()) == (torch.device(device), [7, 7, 7, 0])
+    assert target.fill_(value).tolist() == [7] * 4
+
+
+def test_indices_on_another_device_get_cudas_message():
+    with pytest.raises(RuntimeError, match=r"same device as the indexed tensor \(cpu\)"):
+        torch.ones(2)[torch.tensor([0], device="cuda")]
+
+
+def test_threads_that_write_interleaved_views_lose_nothing():
+    columns = torch.zeros(20_000, 2, device="cuda")
+    together = threading.Barrier(2)
+
+    def count(column):
+        for _ in range(200):
+            together.wait()
+            columns[:, column].add_(1)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(count, range(2)))
+    assert columns.amin(0).tolist() == [200, 200]
 
 
 def test_running_statistics_are_updated_though_the_schema_is_silent():

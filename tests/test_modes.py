@@ -33,6 +33,7 @@ def test_redirected_mode_takes_cuda_to_mean_dipu():
                      torch.ones(2).to("cuda:1"), torch.ones(2).cuda(1), torch.ones(2).to(1),
                      torch.logspace(0, 1, 3, device="cuda:1"), torch.eye(2).to_sparse().cuda(1),
                      torch.tril_indices(2, 2, device="cuda:1"),
+                     torch.eye(2).to_sparse_csr().to("cuda:1"),
                      torch.randn_like(torch.ones(2), device="cuda:1"),
                      torch.ones(2).dipu(0).cuda(1), torch.nn.Linear(1, 1).cuda(1).weight):
             assert made.device == second and made.is_cuda and made.is_dipu, made
@@ -42,9 +43,9 @@ def test_redirected_mode_takes_cuda_to_mean_dipu():
         with torch.cuda.device(second), torch.device("cuda"):
             assert torch.ones(1).device == second == torch.cuda.current_stream().device
         file = io.BytesIO()
-        torch.save(torch.ones(1), file)
+        torch.save(torch.ones(1).cuda(), file)
         file.seek(0)
-        assert torch.load(file, map_location="cuda:1").device == second
+        assert torch.load(file, map_location={"cuda:0": "cuda:1"}).device == second
         with pytest.raises(RuntimeError, match="invalid device ordinal"):
             torch.ones(1, device="cuda:2")
     """
@@ -58,14 +59,17 @@ def test_redirected_mode_runs_programs_that_do_not_ask_the_device_type(name):
 
 def test_separate_mode_leaves_cuda_alone():
     code = """
-        import torch
+        import os, torch
         def cuda_names():
             primitives = {k: v for k, v in vars(torch._C).items() if "cuda" in k}
             return vars(torch.cuda) | primitives
         before = cuda_names()
         import torch_dipu
         assert cuda_names() == before
+        torch.manual_seed(5)
+        os.environ["CUDA_VISIBLE_DEVICES"] = "3,2"
         x = torch.ones(2, device="dipu:1")
+        assert torch.dipu.device_count() == 2 and torch.dipu.initial_seed() == 5
         assert x.is_dipu and not x.is_cuda and torch.dipu is torch_dipu.dipu
     """
-    python_code(code, DIPU_MOCK_CUDA="FALSE")
+    python_code(code, DIPU_MOCK_CUDA="FALSE", DIPU_DEVICE_COUNT=4)

@@ -11,10 +11,15 @@ import torch
 from tests.processes import python_code
 from torch_dipu import _cuda
 from torch_dipu._cuda import redirect
-from torch_dipu._cuda.replacement import THIS_WHEEL
+from torch_dipu._cuda.replacement import THIS_WHEEL, primitives
 
 REPLACEMENTS = [each for each in _cuda.replacements() if THIS_WHEEL in each.wheels]
 TORCH = Path(torch.__file__).parent
+MAY_BE_REFUSED = re.compile(
+    "(?i)blas|solver|tunableop|untuned|jiterator|compiledversion|_mutex"  # NVIDIA's libraries.
+    "|checkpoint|checkpool|streamtopool"  # CUDA graphs.
+    "|(get|custom|changecurrent|cudahost)allocator$"  # Allocator objects.
+)
 
 
 def primitives_of_this_pytorch():
@@ -29,7 +34,7 @@ def primitives_of_this_pytorch():
 
 def test_every_primitive_is_supplied_or_refuses_clearly():
     ours = {each.target: each.value for each in REPLACEMENTS}
-    refused = 0
+    refused = []
     for name in sorted(primitives_of_this_pytorch()):
         primitive = getattr(torch._C, name)
         if isinstance(primitive, type):
@@ -38,8 +43,10 @@ def test_every_primitive_is_supplied_or_refuses_clearly():
         if getattr(primitive, "__module__", None) == "torch_dipu._cuda.replacement":
             with pytest.raises(NotImplementedError, match=r"\w is not available on .*host: \w"):
                 primitive()
-            refused += 1
-    assert 0 < refused < len(primitives_of_this_pytorch())
+            refused.append(name)
+    assert "_cuda_getCurrentBlasHandle" in refused
+    # A primitive that a release adds or renames is refused by default, and must be decided on.
+    assert [name for name in refused if not MAY_BE_REFUSED.search(name)] == []
 
 
 def test_no_target_is_replaced_twice_and_each_has_a_reason():
@@ -49,7 +56,10 @@ def test_no_target_is_replaced_twice_and_each_has_a_reason():
 
 def test_every_target_is_one_that_pytorch_has():
     """A target that a release has renamed would otherwise be set, and never read."""
-    targets = [each.target for each in REPLACEMENTS + redirect.REPLACEMENTS]
+    # A primitive need not be there: they differ between builds, and the test above covers them.
+    primitive = primitives(any=None)[0].reason
+    others = [each for each in REPLACEMENTS + redirect.REPLACEMENTS if each.reason != primitive]
+    targets = [each.target for each in others]
     code = f"""
         import functools, json, torch, torch._dynamo.device_interface
         def exists(target):
@@ -58,8 +68,9 @@ def test_every_target_is_one_that_pytorch_has():
         print(json.dumps([target for target in {targets!r} if not exists(target)]))
     """
     absent = json.loads(python_code(code).stdout)
-    # Primitives differ between builds and releases, and the test above covers them.
-    expected = re.compile(r"torch\._C\.|.*\.(is_)?dipu$|torch\.cuda\._get_device_properties$")
+    expected = re.compile(
+        r"torch\._C\._(cuda|nccl)_|.*\.(is_)?dipu$|torch\.cuda\._get_device_properties$"
+    )
     assert [target for target in absent if not expected.match(target)] == []
 
 
@@ -84,6 +95,8 @@ def test_questions_about_nvidias_libraries_have_answers():
     assert not torch.backends.cudnn.is_available()
     assert torch.backends.cudnn.version() is None
     assert torch.cuda.get_arch_list() == []
+    with pytest.raises(torch.cuda.CudaError, match=r"\(2\)"):
+        torch.cuda.check_error(2)
     torch.backends.cuda.cufft_plan_cache.clear()
     assert torch.backends.cuda.cufft_plan_cache.size == 0
     assert "dipu's vendor host" in torch.__config__.show()

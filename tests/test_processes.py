@@ -1,5 +1,6 @@
 """Fork, spawn and exit."""
 
+import threading
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,26 @@ def test_spawned_child_shares_memory(mode):
 def test_without_memory_export_tensors_are_copied_with_one_warning(minimal_vendor):
     result = python(SCENARIOS / "share_tensors.py", "copied", DIPU_VENDOR=minimal_vendor)
     assert result.stderr.count("are sent as copies") == 1
+
+
+def test_sending_a_tensor_waits_for_an_op_that_is_writing_it():
+    """A queue sends from its own thread. Here the op stays in its kernel while that starts."""
+    tensor = torch.zeros(4, device="cuda")
+    sender = threading.Thread(target=tensor.untyped_storage()._share_cuda_)
+
+    def write_late(on_cpu):
+        sender.start()
+        sender.join(0.2)  # Ends early only if the sender does not wait.
+        on_cpu.add_(1)
+
+    library = torch.library.Library("dipu_test", "FRAGMENT")
+    library.define("write_late(Tensor(a!) x) -> ()")
+    library.impl("write_late", write_late, "CPU")
+    before = tensor.data_ptr()
+    torch.ops.dipu_test.write_late(tensor)
+    sender.join()
+    assert tensor.data_ptr() != before
+    assert tensor.tolist() == [1] * 4
 
 
 def test_forked_child_is_refused_the_device_and_keeps_the_cpu():

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "dipu/backend/device/generator.h"
+#include "dipu/core/runtime/memory_access.h"
 #include "dipu/core/runtime/stream.h"
 
 namespace dipu::backend {
@@ -65,6 +66,7 @@ void launch_through_hooks(const Launch& launch, c10::function_ref<void()> run);
 // Runs `run`. `describe` gives the Launch, and is called only when a hook wants it.
 template <typename Describe, typename Run>
 void launch(const Describe& describe, const Run& run) {
+  const MemoryAccess access;
   if (detail::has_launch_hooks.load(std::memory_order_relaxed)) [[unlikely]] {
     detail::launch_through_hooks(describe(), run);
   } else {

@@ -15,7 +15,7 @@ using namespace py::literals;
 // The environment holds bytes, which need not be UTF-8.
 py::str decode(std::string_view text) {
   return py::reinterpret_steal<py::str>(
-      PyUnicode_DecodeFSDefaultAndSize(text.data(), std::ssize(text)));
+      PyUnicode_DecodeFSDefaultAndSize(text.data(), static_cast<Py_ssize_t>(text.size())));
 }
 
 template <typename Read>

@@ -6,6 +6,7 @@ import sys
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import torch_dipu
 from torch_dipu import dipu
@@ -79,6 +80,14 @@ def check_random():
     )
     dipu.seed_all()
     assert dipu.initial_seed() == dipu.default_generators[1].initial_seed() != 4
+
+
+def check_recomputation_draws_the_same_dropout():
+    for reentrant in (False, True):
+        ones = torch.ones(100).dipu().requires_grad_()
+        dropped = checkpoint(nn.Dropout(), ones, use_reentrant=reentrant)
+        dropped.sum().backward()
+        assert torch.equal(dropped, ones.grad)
 
 
 def check_training():

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.multiprocessing.reductions import reduce_storage
 
-from torch_dipu import _sharing
+from torch_dipu import _C, _sharing
 from torch_dipu._cuda.replacement import Replacement
 from torch_dipu._identity import DEVICE_TYPE, DeviceLike, device_index
 
@@ -29,6 +29,10 @@ def _restore_as_cuda(storage: Any, location: str) -> Any:
     return torch.serialization.default_restore_location(storage, "cuda" + location[len("dipu") :])
 
 
+def _tag_as_cuda(storage: Any) -> str | None:
+    return f"cuda:{storage.device.index}" if storage.device.type == "dipu" else None
+
+
 def _reduce_storage(storage: torch.UntypedStorage) -> Any:
     if storage.device.type != DEVICE_TYPE:
         return reduce_storage(storage)
@@ -38,10 +42,13 @@ def _reduce_storage(storage: torch.UntypedStorage) -> Any:
 
 def register_serializers() -> None:
     if DEVICE_TYPE == "cuda":
-        # Checkpoints that were saved in the other two modes.
+        # Checkpoints that were saved where "cuda" was left alone.
         torch.serialization.register_package(_BEFORE_PYTORCHS_OWN, lambda _: None, _restore_as_cuda)
     else:
         ForkingPickler.register(torch.UntypedStorage, _reduce_storage)
+    if _C.mode() == _C.Mode.REDIRECTED:
+        # The program's `map_location` speaks of "cuda".
+        torch.serialization.register_package(_BEFORE_PYTORCHS_OWN, _tag_as_cuda, lambda *_: None)
 
 
 _REASON = "DIPU has it."

@@ -1,6 +1,5 @@
 """What programs learn, and may still call, of NVIDIA's runtime, cuDNN, cuBLAS and NVTX."""
 
-import enum
 from typing import Any
 
 import torch
@@ -12,14 +11,17 @@ from torch_dipu._markers import markers
 class _Runtime:
     """What `torch.cuda.cudart()` returns."""
 
-    class cudaError(enum.IntEnum):
+    class cudaError(int):
         success = 0
+
+    def cudaGetErrorString(self, code: int) -> str:
+        return "no error" if code == self.cudaError.success else "unrecognized error code"
 
     def cudaMemGetInfo(self, index: int) -> tuple[int, int]:
         return torch.accelerator.get_memory_info(index)
 
     # With no profiler attached, NVIDIA's do nothing either.
-    def cudaProfilerStart(self) -> cudaError:
+    def cudaProfilerStart(self) -> int:
         return self.cudaError.success
 
     cudaProfilerStop = cudaProfilerStart

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from torch_dipu._cuda.replacement import Replacement, refusal
+from torch_dipu._cuda.replacement import Replacement, Wheels, refusal
 
 _NEEDS_NVIDIA = "it needs NVIDIA's runtime and libraries."
 _NO_GRAPHS = "dipu does not capture CUDA graphs. Run the work eagerly."
@@ -20,8 +20,8 @@ def _declared_primitives() -> set[str]:
     return {*re.findall(r"\ndef (_cuda_\w+)", text), *re.findall(r"_C\.(_cuda_\w+)", text)}
 
 
-def _refused(target: str, advice: str) -> Replacement:
-    return Replacement(target, refusal(target, advice), advice)
+def _refused(target: str, advice: str, wheels: Wheels = Wheels.ALL) -> Replacement:
+    return Replacement(target, refusal(target, advice), advice, wheels)
 
 
 def _unconstructible(cls: str, advice: str) -> Replacement:
@@ -39,6 +39,7 @@ def for_all_but(supplied: Iterable[Replacement]) -> list[Replacement]:
     )
     refusals = [
         *(_refused(f"torch._C.{name}", _NEEDS_NVIDIA) for name in sorted(names)),
+        _refused("torch._C._nccl_version", "this PyTorch has no NCCL.", Wheels.CPU),
         _unconstructible("torch.cuda.CUDAGraph", _NO_GRAPHS),
         _refused("torch.cuda.graphs._graph_pool_handle", _NO_GRAPHS),
     ]

@@ -69,6 +69,14 @@ from torch_dipu.dipu.streams import (
 # PyTorch expects `device` of a device module to be the context manager.
 device = devicectx
 
+
+def __getattr__(name: str) -> bool:
+    # Activation checkpointing saves the device's random state only where this is true.
+    if name == "_initialized":
+        return is_initialized()
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
 # These are also names of `torch_dipu` itself.
 __all__ = [
     "Event",

@@ -15,6 +15,7 @@ vendor_type = _C.vendor().vendor_type
 
 _is_in_bad_fork = _C.is_in_bad_fork
 _has_started = False
+_deferred: dict[str, Callable[[], object]] = {}  # Calls that wait for first use, by purpose.
 
 
 @unless_mocked
@@ -28,6 +29,17 @@ def _lazy_init() -> None:
     if not _has_started:
         _C.initialize()
         _has_started = True
+        for call in _deferred.values():
+            call()
+
+
+def _lazy_call(purpose: str, call: Callable[[], object]) -> None:
+    """Until first use, a program may still fork or set CUDA_VISIBLE_DEVICES."""
+    if _has_started:
+        call()
+    else:
+        _deferred.pop(purpose, None)
+        _deferred[purpose] = call
 
 
 @unless_mocked

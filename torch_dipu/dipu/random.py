@@ -7,7 +7,7 @@ import torch
 
 from torch_dipu import _C
 from torch_dipu._identity import DeviceLike, device_index, unless_mocked
-from torch_dipu.dipu.devices import _lazy_init
+from torch_dipu.dipu.devices import _lazy_call, _lazy_init
 
 
 class _DefaultGenerators(Sequence[torch.Generator]):
@@ -25,7 +25,7 @@ default_generators = _DefaultGenerators()
 
 
 def _generator(device: DeviceLike = None) -> torch.Generator:
-    # Seeding does not count as using the device, so a fork after it is still allowed.
+    _lazy_init()
     return _C.default_generator(device_index(device))
 
 
@@ -52,23 +52,24 @@ def set_rng_state_all(new_states: Iterable[torch.Tensor]) -> None:
 
 @unless_mocked
 def manual_seed(seed: int) -> None:
-    _generator().manual_seed(int(seed))
+    number = int(seed)
+    _lazy_call("seed", lambda: _generator().manual_seed(number))
 
 
 @unless_mocked
 def manual_seed_all(seed: int) -> None:
-    for index in range(_C.device_count()):
-        _generator(index).manual_seed(int(seed))
+    number = int(seed)
+    _lazy_call("seed all", lambda: [each.manual_seed(number) for each in default_generators])
 
 
 @unless_mocked
 def seed() -> None:
-    _generator().seed()
+    manual_seed(torch.Generator().seed())
 
 
 @unless_mocked
 def seed_all() -> None:
-    manual_seed_all(_generator().seed())
+    manual_seed_all(torch.Generator().seed())
 
 
 @unless_mocked

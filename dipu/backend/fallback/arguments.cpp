@@ -24,6 +24,7 @@ constexpr auto kWrittenUnannounced = std::to_array<Place>({
 constexpr auto kAcceptedOnCpu = std::to_array<Place>({
     {"aten::index", "indices"},
     {"aten::_index_put_impl_", "indices"},
+    {"aten::bernoulli_", "p"},
     {"aten::_ctc_loss", "input_lengths"},
     {"aten::_ctc_loss", "target_lengths"},
     {"aten::_ctc_loss_backward", "input_lengths"},
@@ -33,6 +34,13 @@ constexpr auto kAcceptedOnCpu = std::to_array<Place>({
     {"aten::_fused_adam_", "lr"},
     {"aten::_fused_adamw_", "lr"},
     {"aten::_fused_sgd_", "lr"},
+});
+
+constexpr auto kFillValues = std::to_array<Place>({
+    {"aten::_index_put_impl_", "values"},
+    {"aten::fill_", "value"},
+    {"aten::index_fill_", "value"},
+    {"aten::masked_fill_", "value"},
 });
 
 template <typename Places>
@@ -55,6 +63,7 @@ ArgumentRoles::ArgumentRoles(const c10::FunctionSchema& schema) {
         .is_written =
             (alias != nullptr && alias->isWrite()) || contains(kWrittenUnannounced, place),
         .may_be_on_cpu = contains(kAcceptedOnCpu, place),
+        .is_fill_value = contains(kFillValues, place),
         .is_generator = has_kind(argument, c10::TypeKind::GeneratorType),
         .is_device = has_kind(argument, c10::TypeKind::DeviceObjType),
     });

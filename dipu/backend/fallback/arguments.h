@@ -12,6 +12,7 @@ namespace dipu::backend {
 struct ArgumentRole {
   bool is_written = false;
   bool may_be_on_cpu = false;  // CUDA takes a CPU tensor here, whatever its shape.
+  bool is_fill_value = false;  // With no dimensions it is a number, wherever it is.
   bool is_generator = false;
   bool is_device = false;
 };
@@ -48,6 +49,7 @@ template <typename Convert>
 void convert_tensors(c10::IValue& value, const Convert& convert) {
   if (value.isTensor()) {
     at::Tensor& tensor = value.toTensor();
+    // NOLINTNEXTLINE(performance-move-const-arg): some conversions only read it.
     if (tensor.defined()) tensor = convert(std::move(tensor));
   } else if (holds_tensors(value)) {
     c10::impl::GenericList list = std::move(value).toList();

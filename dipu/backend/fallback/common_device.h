@@ -17,10 +17,11 @@ class CommonDevice {
   }
 
   void see(size_t argument, const at::Tensor& tensor) {
+    const ArgumentRole& role = (*roles_)[argument];
+    if (role.is_fill_value && tensor.dim() == 0) return;
     const c10::Device device = tensor.device();
     see(device);
     if (stray_ || device == common_) return;
-    const ArgumentRole& role = (*roles_)[argument];
     const bool is_cpu_scalar = tensor.dim() == 0 && !role.is_written;
     if (!device.is_cpu() || !(is_cpu_scalar || role.may_be_on_cpu)) stray_ = {argument, device};
   }
@@ -30,6 +31,9 @@ class CommonDevice {
   // Its current stream. If the arguments name no device, that of the current one.
   [[nodiscard]] Stream& stream_for(const c10::OperatorHandle& op) const {
     if (!common_) return current_stream_at(-1);
+    TORCH_CHECK(!stray_ || op.operator_name().name != "aten::index",
+                "indices should be either on cpu or on the same device as the indexed tensor (",
+                stray_->first == 0 ? stray_->second : *common_, ")");
     TORCH_CHECK(!stray_,
                 "Expected all tensors to be on the same device, but found at least two devices, ",
                 *common_, " and ", stray_->second, "! (when checking argument '",

@@ -49,6 +49,7 @@ void CpuFallback::operator()(const c10::OperatorHandle& op, c10::DispatchKeySet 
                          : op.redispatchBoxed(cpu_keys, stack);
     };
     mirrors.run([&] { has_narrow ? run_or_widen(op, *stack, kernel) : kernel(); });
+    if (!device.is_named()) return;  // The op's tensors, and so its results, are the CPU's.
     for (size_t i = first; i < stack->size(); ++i) {
       convert_tensors((*stack)[i],
                       [&](at::Tensor&& result) { return mirrors.to_device(std::move(result)); });

@@ -4,6 +4,7 @@
 
 #include "dipu/backend/fallback/compound.h"
 #include "dipu/backend/identity.h"
+#include "dipu/core/runtime/memory_access.h"
 
 namespace dipu::backend {
 namespace {
@@ -70,6 +71,11 @@ at::Tensor TensorMirrors::lend(Argument argument, bool is_written) {
 
 at::Tensor TensorMirrors::mirror_dense(const at::Tensor& tensor, bool is_written) {
   const c10::TensorImpl& source = *tensor.unsafeGetTensorImpl();
+  // A staged view is copied back with its gaps, which other threads may be writing.
+  if (is_written && !source.is_non_overlapping_and_dense() &&
+      !device_at(source.device().index()).is_host_addressable()) {
+    MemoryAccess::make_exclusive();
+  }
   at::Tensor mirror = take_tensor_shell();
   c10::TensorImpl& impl = *mirror.unsafeGetTensorImpl();
   impl.set_storage_and_dtype(storages_.lend(source.storage(), range_of(source), is_written),

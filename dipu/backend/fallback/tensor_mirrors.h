@@ -8,7 +8,7 @@
 namespace dipu::backend {
 
 // Shows device tensors to a CPU kernel as CPU tensors, for one call. In order: `lend` each
-// argument, `run` the kernel, and pass each result to `to_device`.
+// argument, `run` the kernel, and pass each result to `to_device`. It lives inside a launch.
 class TensorMirrors {
  public:
   // Results go to the device of `stream`.

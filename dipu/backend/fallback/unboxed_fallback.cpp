@@ -74,15 +74,8 @@ auto lend(TensorMirrors& mirrors, const std::remove_reference_t<Type>& value) {
   } else if constexpr (std::is_same_v<std::decay_t<Type>, Tensor>) {
     return value.defined() ? mirrors.lend(value, std::is_same_v<Type, Written>) : Tensor();
   } else {
-    return std::cref(value);
+    return value;
   }
-}
-
-Tensor& pass(Tensor& tensor) { return tensor; }
-at::TensorList pass(const c10::SmallVector<Tensor, 8>& list) { return list; }
-template <typename Type>
-const Type& pass(std::reference_wrapper<const Type> value) {
-  return value;
 }
 
 // The boxed fallback can widen a dtype that the CPU's kernel lacks.
@@ -138,9 +131,9 @@ class UnboxedFallback<Result(Types...)> {
     const auto call = [&](auto&... on_cpu) {
       constexpr c10::DispatchKeySet kCpu(c10::DispatchKey::CPU);
       if constexpr (std::is_same_v<Result, Written>) {
-        op_.redispatch(kCpu, pass(on_cpu)...);
+        op_.redispatch(kCpu, on_cpu...);
       } else {
-        result = op_.redispatch(kCpu, pass(on_cpu)...);
+        result = op_.redispatch(kCpu, on_cpu...);
       }
     };
     mirrors.run([&] { std::apply(call, lent); });

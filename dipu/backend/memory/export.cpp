@@ -6,6 +6,7 @@
 
 #include "dipu/backend/identity.h"
 #include "dipu/core/memory/allocator.h"
+#include "dipu/core/runtime/memory_access.h"
 #include "dipu/core/runtime/transfer.h"
 #include "dipu/core/support/error.h"
 #include "dipu/core/support/text.h"
@@ -40,6 +41,10 @@ c10::DataPtr own(const SharedMemory& memory) {
   return {memory.address, new SharedMemory(memory), &release_shared, label_of(*memory.device)};
 }
 
+bool is_shared(const c10::StorageImpl& storage) {
+  return storage.data_ptr().get_deleter() == &release_shared;
+}
+
 void move_to_shared_memory(c10::StorageImpl& storage, Stream& stream) {
   const DipuExportGroup& group = *vendor()->memory_export;
   SharedMemory memory{&stream.device(), storage.nbytes(), group.free};
@@ -60,9 +65,11 @@ void move_to_shared_memory(c10::StorageImpl& storage, Stream& stream) {
 
 std::string export_storage(c10::StorageImpl& storage) {
   Stream& stream = current_stream_at(storage.device().index());
-  // The receiver has no event to wait for, and a queue pickles on a thread of its own.
-  stream.device().synchronize();
-  if (storage.data_ptr().get_deleter() != &release_shared) move_to_shared_memory(storage, stream);
+  // A queue pickles on a thread of its own, while the sender goes on using the tensor.
+  const MemoryAccess access;
+  if (!is_shared(storage)) MemoryAccess::make_exclusive();
+  stream.device().synchronize();  // The receiver has no event to wait for.
+  if (!is_shared(storage)) move_to_shared_memory(storage, stream);
   const auto& handle = storage.data_ptr().cast_context<SharedMemory>(&release_shared)->handle;
   return {std::begin(handle.bytes), std::end(handle.bytes)};
 }

@@ -32,17 +32,16 @@ void redirect_cuda_requests(Registrar& registrar, const std::vector<c10::Operato
   for (const c10::OperatorHandle& op : ops) {
     const c10::FunctionSchema& schema = op.schema();
     if (!schema.name().starts_with("aten::") || !schema.argumentIndexWithName("device")) continue;
-    if (schema.name() == "aten::to" &&
-        op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd)) {
+    const bool decomposes = op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd);
+    if (decomposes && schema.name() == "aten::to") {
       for (const DispatchKey key : {DispatchKey::PrivateUse1, DispatchKey::AutogradPrivateUse1}) {
         registrar.add(op, key, torch::CppFunction::makeFromBoxedFunction<move_to_device>());
       }
     }
+    if (decomposes) continue;
     for (const DispatchKey functionality : kFunctionalities) {
-      if (op.hasKernelForDispatchKey(key_for(functionality, device_type()))) {
-        registrar.add(op, key_for(functionality, at::kCUDA),
-                      torch::CppFunction::makeFromBoxedFunction<create_on_device>());
-      }
+      registrar.add(op, key_for(functionality, at::kCUDA),
+                    torch::CppFunction::makeFromBoxedFunction<create_on_device>());
     }
   }
 }

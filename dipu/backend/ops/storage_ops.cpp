@@ -98,7 +98,7 @@ const Tensor& resize(const Tensor& self, IntArrayRef size, optional<at::MemoryFo
   if (self.sizes() != size) grow(self.storage(), self, self.storage_offset(), size, {});
   at::native::resize_(self, size, format);
   if (fills_new_memory()) at::native::fill_resize_deterministic_(self, bytes_before);
-  return self;
+  return self;  // NOLINT(bugprone-return-const-ref-from-parameter): ATen's signature.
 }
 
 Tensor& set_storage_at(Tensor& self, c10::Storage storage, int64_t offset, IntArrayRef size,

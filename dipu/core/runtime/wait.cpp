@@ -12,10 +12,10 @@ using std::chrono::nanoseconds;
 constexpr std::chrono::milliseconds kInterruptInterval{50};
 constexpr std::chrono::microseconds kLongestPause{500};
 
-WaitHooks wait_hooks = {
-    .run_unlocked = [](const std::function<void()>& sleep) { sleep(); },
-    .check_interrupt = [] {},
-};
+void run_as_is(const std::function<void()>& sleep) { sleep(); }
+void never_interrupt() {}
+
+WaitHooks wait_hooks = {.run_unlocked = run_as_is, .check_interrupt = never_interrupt};
 
 }  // namespace
 

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdio>
 #include <iomanip>
+#include <memory>
 #include <numeric>
 
 namespace dipu {
@@ -64,7 +65,7 @@ std::optional<int64_t> parse_integer(std::string_view text) {
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
   int64_t value = 0;
   const char* end = text.data() + text.size();
-  const auto [stop, problem] = std::from_chars(text.data(), end, value);
+  const auto [stop, problem] = std::from_chars(std::to_address(text.begin()), end, value);
   if (problem != std::errc() || stop != end) return std::nullopt;
   return value;
 }
@@ -72,7 +73,7 @@ std::optional<int64_t> parse_integer(std::string_view text) {
 std::optional<int64_t> parse_bytes(std::string_view text) {
   double amount = 0;
   const char* end = text.data() + text.size();
-  const auto [stop, problem] = std::from_chars(text.data(), end, amount, std::chars_format::fixed);
+  const auto [stop, problem] = std::from_chars(std::to_address(text.begin()), end, amount, std::chars_format::fixed);
   if (problem != std::errc()) return std::nullopt;
   const auto scale = bytes_per(to_upper(trim_space({stop, end})));
   if (!scale) return std::nullopt;
