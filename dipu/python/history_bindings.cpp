@@ -143,7 +143,7 @@ py::list snapshot(bool includes_events) {
 std::optional<py::list> allocation_stack(uintptr_t address) {
   for (const CachingAllocator* cache : existing_caches()) {
     Stacks stacks;
-    const py::list frames = stacks.frames_of(history_of(*cache).context_of(address));
+    py::list frames = stacks.frames_of(history_of(*cache).context_of(address));
     stacks.fill();
     if (!frames.empty()) return frames;
   }

@@ -181,8 +181,8 @@ void bind_memory(py::module_& module) {
   module.def("memory_fraction", [](int index) { return cache_at(index).memory_fraction(); });
   module.def("set_memory_fraction",
              [](double fraction, int index) { cache_at(index).set_memory_fraction(fraction); });
-  module.def("set_out_of_memory_hook", [](const py::function& hook) {
-    backend::set_out_of_memory_hook([hook](int index, size_t bytes) {
+  module.def("set_out_of_memory_hook", [](py::function hook) {
+    backend::set_out_of_memory_hook([hook = std::move(hook)](int index, size_t bytes) {
       const py::gil_scoped_acquire locked;
       hook(index, bytes);
     });

@@ -42,7 +42,7 @@ std::vector<string_view> split_entries(string_view text) {
 std::optional<double> parse_share(string_view text) {
   double share = 0;
   const char* end = text.data() + text.size();
-  const auto [stop, problem] = std::from_chars(text.data(), end, share);
+  const auto [stop, problem] = std::from_chars(text.data(), text.data() + text.size(), share);
   if (problem == std::errc() && stop == end && share >= 0 && share <= 1) return share;
   return std::nullopt;
 }

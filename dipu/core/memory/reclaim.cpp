@@ -105,7 +105,7 @@ void CachingAllocator::trim_before_growth(const Choice& choice) {
 Chunk* CachingAllocator::reclaim_nearby(Lock& lock, const Choice& choice, const Stream& own) {
   while (true) {
     std::vector<Pool*> pools = pools_.releasable();
-    std::ranges::stable_partition(pools, [&](const Pool* pool) { return pool == choice.pool; });
+    std::ranges::partition(pools, [&](const Pool* pool) { return pool == choice.pool; });
     const size_t wanted = source_.refusal().shortfall;
     size_t found = 0;
     for (Pool* pool : pools) {
