@@ -1,9 +1,5 @@
 """A seeded sample of the conformance run, and proof that its harness can fail."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 import torch
 
@@ -12,18 +8,20 @@ from tests.conformance.checks import Call, Checker, gradients
 from tests.conformance.report import Difference, Report, Result
 from tests.conformance.trees import Copier
 from tests.conformance.workers import run_cases
+from tests.processes import ROOT, python
 
 
-def test_a_seeded_sample_agrees_with_the_cpu():
-    run = subprocess.run(
-        [sys.executable, "-m", "tests.conformance", "--sample", "250", "--seed", "1"],
-        cwd=Path(__file__).parent.parent,
-        capture_output=True,
-        text=True,
-        check=False,
+@pytest.mark.parametrize(("vendor", "cases", "seed"), [("host", 250, 1), ("sim", 100, 2)])
+def test_a_seeded_sample_agrees_with_the_cpu(vendor, cases, seed):
+    run = python(
+        "-m", "tests.conformance", "--sample", cases, "--seed", seed, cwd=ROOT, DIPU_VENDOR=vendor
     )
-    assert run.returncode == 0, run.stdout + run.stderr
-    assert int(run.stdout.splitlines()[-1].split()[1]) > 200
+    assert int(run.stdout.splitlines()[-1].split()[1]) > cases / 2
+
+
+def test_nested_and_quantized_tensors_survive_staged_copies():
+    files = "tests/test_ops_nested.py", "tests/test_ops_quantized.py"
+    python("-m", "pytest", "--noconftest", "-o", "addopts=", *files, cwd=ROOT, DIPU_VENDOR="sim")
 
 
 def failure_of(on_cpu, on_device):

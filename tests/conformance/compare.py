@@ -54,12 +54,12 @@ def _comparable(tensor):
     return tensor.float() if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
 
 
-def compare_values(actual, expected):
+def compare_values(actual, expected, precision=None):
     actual, expected = _comparable(actual), _comparable(expected)
     if actual.dtype == expected.dtype and torch.equal(actual, expected):
         return
     require(actual.is_floating_point(), f"values are {actual}, not {expected}")
-    tolerance = TOLERANCES.get(actual.dtype, 0)
+    tolerance = TOLERANCES.get(precision or actual.dtype, 0)
     actual, expected = actual.double(), expected.to(actual.dtype).double()
     if expected.numel() > 0:
         tolerance *= max(1, expected.nan_to_num(0, 0, 0).abs().max().item())
@@ -110,4 +110,4 @@ class Comparison:
         if actual.stride() != expected.stride():
             self.strides_differ |= significant_strides(actual) != significant_strides(expected)
         if self.checks_values:
-            compare_values(actual, expected)
+            compare_values(actual, expected, self.narrowed and self.narrowed[torch.float32])

@@ -70,7 +70,7 @@ void widen_around(const c10::OperatorHandle& op, torch::jit::Stack& stack,
     if (names_dtype(op.schema().arguments()[i], argument) && is_narrow(argument.toScalarType())) {
       argument = c10::isComplexType(argument.toScalarType()) ? at::kComplexFloat : at::kFloat;
     }
-    convert_tensors(argument, [&](const Tensor& tensor) {
+    convert_tensors(argument, [&](Tensor&& tensor) {
       auto known = find(tensor, &Widening::narrow);
       if (known == widenings.end())
         known = widenings.insert(known, {tensor, widened(tensor), false});

@@ -39,7 +39,7 @@ bool fits_flash_kernel(const Tensor& query, const Tensor& key, const Tensor& val
       is_grouped ? query.sym_size(1) % key.sym_size(1) == 0 : query.sym_size(1) == key.sym_size(1);
   return (dtype == at::kFloat || dtype == at::kHalf || dtype == at::kBFloat16) && heads_match &&
          key.sym_size(1) == value.sym_size(1) && key.sym_size(2) == value.sym_size(2) &&
-         (!is_given(mask) || fits_mask(*mask, query, key));
+         (!is_given(mask) || fits_mask(given(mask), query, key));
 }
 
 // A program that allows only one of NVIDIA's fused kernels gets a right answer all the same.

@@ -23,6 +23,13 @@ void with_contiguous_result(const c10::OperatorHandle& op, c10::DispatchKeySet k
   if (result.defined()) result = result.contiguous();
 }
 
+void with_column_major_result(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                              Stack* stack) {
+  op.redispatchBoxed(keys, stack);
+  Tensor& result = result_at(op, *stack, 0);
+  result = result.t().contiguous().t();
+}
+
 // CUDA saves no buffer, and works it out again in backward.
 std::tuple<Tensor, Tensor> log_sigmoid(const Tensor& input) {
   return {laid_out_like(input, std::get<0>(at::log_sigmoid_forward(input))), input.new_empty({0})};
@@ -70,9 +77,12 @@ void add_cuda_result_routes(Routes& routes) {
     routes.on_cpu_boxed<with_contiguous_result<0>>(pad);
     routes.on_cpu_boxed<with_contiguous_result<0>>(pad + "_backward");
   }
-  routes.on_cpu_boxed<with_contiguous_result<0>>("max_unpool2d");
-  routes.on_cpu_boxed<with_contiguous_result<0>>("max_unpool3d");
+  for (const char* op :
+       {"max_unpool2d", "max_unpool3d", "native_group_norm", "native_group_norm_backward"}) {
+    routes.on_cpu_boxed<with_contiguous_result<0>>(op);
+  }
   routes.on_cpu_boxed<with_contiguous_result<2>>("_linalg_svd");
+  routes.on_cpu_boxed<with_column_major_result>("nonzero_static");
   routes.on_cpu<log_sigmoid>("log_sigmoid_forward");
   routes.on_cpu<log_sigmoid_backward>("log_sigmoid_backward");
   routes.on_cpu<log_sigmoid_backward_out>("log_sigmoid_backward.grad_input");

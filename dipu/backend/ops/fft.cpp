@@ -21,8 +21,7 @@ class MemoryOrder {
  public:
   explicit MemoryOrder(const Tensor& tensor) : order_(tensor.dim()) {
     make_contiguous();
-    std::ranges::stable_sort(order_, std::greater(),
-                             [&](int64_t dim) { return tensor.stride(dim); });
+    std::ranges::sort(order_, {}, [&](int64_t dim) { return std::pair(-tensor.stride(dim), dim); });
   }
 
   void make_contiguous() { std::iota(order_.begin(), order_.end(), 0); }

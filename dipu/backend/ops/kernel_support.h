@@ -13,6 +13,9 @@ using MaybeTensor = std::optional<at::Tensor>;
 
 inline bool is_given(const MaybeTensor& tensor) { return tensor && tensor->defined(); }
 
+// Undefined if it is absent.
+inline at::Tensor given(const MaybeTensor& tensor) { return tensor.value_or(at::Tensor()); }
+
 // The arguments of a boxed call, by name. One kernel can so serve overloads, and PyTorch releases,
 // whose schemas differ.
 class NamedArguments {

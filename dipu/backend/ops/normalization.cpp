@@ -51,7 +51,8 @@ void batch_norm_backward(const c10::OperatorHandle& op, c10::DispatchKeySet keys
 // In evaluation the CPU saves nothing, and CUDA saves the running statistics.
 void batch_norm(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
   const NamedArguments arguments(op, *stack);
-  const bool is_training = arguments["training"].toOptional<bool>().value_or(op.schema().name() != "aten::_batch_norm_no_update");
+  const bool is_training = arguments["training"].toOptional<bool>().value_or(
+      op.schema().name() != "aten::_batch_norm_no_update");
   const Tensor mean = arguments.tensor("running_mean");
   const Tensor variance = arguments.tensor("running_var");
   TORCH_CHECK_VALUE(mean.defined() == variance.defined(),
@@ -89,7 +90,7 @@ std::tuple<Tensor, Tensor> rms_norm(const Tensor& input, c10::IntArrayRef shape,
                                  .add_(eps.value_or(machine_eps))
                                  .rsqrt_();
   const Tensor output = wide.mul(inverse_rms);
-  if (is_given(weight)) output.mul_(*weight);
+  if (is_given(weight)) output.mul_(given(weight));
   return {output.to(input.scalar_type()), inverse_rms};
 }
 
@@ -102,7 +103,7 @@ std::tuple<Tensor, Tensor> rms_norm_backward(const Tensor& gradient, const Tenso
   Tensor to_input;
   Tensor to_weight;
   if (is_wanted[0]) {
-    const Tensor to_normalized = is_given(weight) ? to_output.mul(*weight) : to_output;
+    const Tensor to_normalized = is_given(weight) ? to_output.mul(given(weight)) : to_output;
     const Tensor along_input =
         to_normalized.mul(normalized).mean(normalized_dims(input, shape), /*keepdim=*/true);
     to_input = to_normalized.addcmul(normalized, along_input, -1)
@@ -110,7 +111,7 @@ std::tuple<Tensor, Tensor> rms_norm_backward(const Tensor& gradient, const Tenso
                    .to(input.scalar_type());
   }
   if (is_wanted[1] && is_given(weight)) {
-    to_weight = to_output.mul(normalized).sum_to_size(shape).to(weight->scalar_type());
+    to_weight = to_output.mul(normalized).sum_to_size(shape).to(given(weight).scalar_type());
   }
   return {to_input, to_weight};
 }

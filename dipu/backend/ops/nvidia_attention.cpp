@@ -68,6 +68,7 @@ std::vector<Sequence> packed_sequences(const Tensor& query_bounds, const Tensor&
   const std::vector<int64_t> used =
       to_host(key_lengths.defined() ? key_lengths : key_bounds.diff());
   std::vector<Sequence> sequences;
+  sequences.reserve(used.size());
   for (size_t i = 0; i < used.size(); ++i) {
     sequences.push_back({{queries[i], queries[i + 1] - queries[i]}, {keys[i], used[i]}});
   }

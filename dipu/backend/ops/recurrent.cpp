@@ -16,11 +16,11 @@ using at::tanh_backward;
 using at::Tensor;
 
 Tensor biased(const Tensor& gates, const MaybeTensor& bias) {
-  return is_given(bias) ? gates.add(*bias) : gates;
+  return is_given(bias) ? gates.add(given(bias)) : gates;
 }
 
 Tensor or_zeros(const MaybeTensor& gradient, const Tensor& like) {
-  return is_given(gradient) ? *gradient : at::zeros_like(like);
+  return is_given(gradient) ? given(gradient) : at::zeros_like(like);
 }
 
 Tensor bias_gradient(const Tensor& gates_gradient, bool has_bias) {

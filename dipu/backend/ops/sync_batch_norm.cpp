@@ -32,7 +32,8 @@ Tensor centered(const Tensor& input, const Tensor& mean) {
 }
 
 Tensor scale_of(const Tensor& input, const Tensor& inverse_deviation, const MaybeTensor& weight) {
-  return by_channel(is_given(weight) ? inverse_deviation.mul(*weight) : inverse_deviation, input);
+  return by_channel(is_given(weight) ? inverse_deviation.mul(given(weight)) : inverse_deviation,
+                    input);
 }
 
 // Zero, as on CUDA, where the variance and `eps` both are.
@@ -60,7 +61,7 @@ std::tuple<Tensor, Tensor> gather_with_counts(const Tensor& /*input*/, const Ten
   const Tensor squares = spreads.mul_(sizes).masked_fill_(sizes.eq(0), 0).sum(0);
   const auto update = [&](const MaybeTensor& running, const Tensor& latest) {
     if (is_given(running))
-      running->copy_(widened(*running).mul(1 - momentum).add_(latest, momentum));
+      given(running).copy_(widened(given(running)).mul(1 - momentum).add_(latest, momentum));
   };
   update(running_mean, mean);
   update(running_variance, squares.div(total.sub(1)));
@@ -78,7 +79,7 @@ std::tuple<Tensor, Tensor> gather(const Tensor& input, const Tensor& means,
 Tensor normalize(const Tensor& input, const MaybeTensor& weight, const MaybeTensor& bias,
                  const Tensor& mean, const Tensor& inverse_deviation, double /*eps*/) {
   const Tensor output = centered(input, mean).mul_(scale_of(input, inverse_deviation, weight));
-  if (is_given(bias)) output.add_(by_channel(*bias, input));
+  if (is_given(bias)) output.add_(by_channel(given(bias), input));
   return output.to(input.scalar_type());
 }
 
@@ -98,7 +99,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> reduce_gradient(const Tensor& gradien
   const std::vector<int64_t> dims = all_but_channels(input);
   const Tensor sum = widened(gradient).sum(dims);
   const Tensor centered_sum = centered(input, mean).mul_(gradient).sum(dims);
-  const at::ScalarType dtype = (is_given(weight) ? *weight : mean).scalar_type();
+  const at::ScalarType dtype = (is_given(weight) ? given(weight) : mean).scalar_type();
   return {wants_input ? sum : Tensor(), wants_input ? centered_sum : Tensor(),
           wants_weight ? centered_sum.mul(inverse_deviation).to(dtype) : Tensor(),
           wants_bias ? sum.clone().to(dtype) : Tensor()};
