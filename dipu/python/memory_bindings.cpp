@@ -1,4 +1,5 @@
 // Statistics, limits, options, raw blocks, private pools and DIPU's metrics.
+#include <ATen/Context.h>
 #include <c10/core/CachingDeviceAllocator.h>
 
 #include <numeric>
@@ -188,8 +189,11 @@ void bind_memory(py::module_& module) {
     });
   });
 
-  module.def("pinned_allocator",
-             [] { return reinterpret_cast<uintptr_t>(backend::pinned_memory()); });
+  module.def("pinned_allocator", [] {
+    // Until this has run, PyTorch answers that nothing is pinned.
+    at::globalContext().lazyInitDevice(backend::device_type());
+    return reinterpret_cast<uintptr_t>(backend::pinned_memory());
+  });
   module.def("empty_pinned_cache", backend::empty_pinned_cache);
   module.def("pinned_statistics", pinned_statistics);
   module.def("reset_pinned_peaks", [] { pinned_cache().reset_peaks(); });

@@ -100,6 +100,10 @@ def raw_blocks_are_counted_and_checked():
     assert cuda.caching_allocator_alloc(0) == 0
 
 
+def host_allocator_gives_pinned_storages():
+    assert torch.UntypedStorage(10, allocator=cuda.memory._host_allocator()).is_pinned()
+
+
 def caching_can_be_turned_off():
     cuda.caching_allocator_enable(False)
     block(4 * MIB)
@@ -176,6 +180,7 @@ CHECKS = [
     statistics_equal_a_recount_of_the_snapshot,
     accelerator_calls_agree_with_cuda,
     raw_blocks_are_counted_and_checked,
+    host_allocator_gives_pinned_storages,
     caching_can_be_turned_off,
     history_shows_where_blocks_came_from,
     pools_keep_their_memory_apart,
