@@ -71,6 +71,8 @@ def test_every_target_is_one_that_pytorch_has():
     expected = re.compile(
         r"torch\._C\._(cuda|nccl)_|.*\.(is_)?dipu$|torch\.cuda\._get_device_properties$"
     )
+    if torch.__version__ < "2.13":
+        absent = set(absent) - {"torch._C._accelerator_getAllocatorSettings"}
     assert [target for target in absent if not expected.match(target)] == []
 
 
@@ -94,7 +96,7 @@ def test_questions_about_nvidias_libraries_have_answers():
     assert torch.backends.cuda.is_built()
     assert not torch.backends.cudnn.is_available()
     assert torch.backends.cudnn.version() is None
-    assert torch.cuda.get_arch_list() == []
+    assert torch.cuda.get_arch_list() == ["sm_80"]
     with pytest.raises(torch.cuda.CudaError, match=r"\(2\)"):
         torch.cuda.check_error(2)
     torch.backends.cuda.cufft_plan_cache.clear()

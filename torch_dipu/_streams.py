@@ -86,6 +86,8 @@ class Event(torch.Event):
     def __del__(self, release: Any = _C.release_event) -> None:
         release(self)
 
+    event_id: int = vars(torch.Event)["event_id"]
+
     @property
     def device(self) -> torch.device | None:  # type: ignore[override]
         """None until the event has been recorded."""

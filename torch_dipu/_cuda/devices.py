@@ -78,7 +78,7 @@ REPLACEMENTS = [
         _cuda_canDeviceAccessPeer=can_access_peer,
         _cuda_synchronize=_C.synchronize,
         _cuda_sleep=_sleep,
-        _cuda_getArchFlags=lambda: None,
+        _cuda_getArchFlags=lambda: f"sm_{DeviceProperties.major}{DeviceProperties.minor}",
         _cuda_set_sync_debug_mode=_set_sync_debug_mode,
         _cuda_get_sync_debug_mode=lambda: _sync_debug_mode,
     ),

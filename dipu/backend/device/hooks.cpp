@@ -72,8 +72,12 @@ struct CudaHooks final : Hooks<at::CUDAHooksInterface> {
   void deviceSynchronize(c10::DeviceIndex index) const override { device_at(index).synchronize(); }
 
   // Programs clear and limit cuFFT's plans to save memory. There are none.
-  [[nodiscard]] int64_t cuFFTGetPlanCacheSize(c10::DeviceIndex /*index*/) const override { return 0; }
-  [[nodiscard]] int64_t cuFFTGetPlanCacheMaxSize(c10::DeviceIndex /*index*/) const override { return 0; }
+  [[nodiscard]] int64_t cuFFTGetPlanCacheSize(c10::DeviceIndex /*index*/) const override {
+    return 0;
+  }
+  [[nodiscard]] int64_t cuFFTGetPlanCacheMaxSize(c10::DeviceIndex /*index*/) const override {
+    return 0;
+  }
   void cuFFTSetPlanCacheMaxSize(c10::DeviceIndex /*index*/, int64_t /*size*/) const override {}
   void cuFFTClearPlanCache(c10::DeviceIndex /*index*/) const override {}
 

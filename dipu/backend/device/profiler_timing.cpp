@@ -15,7 +15,8 @@ using torch::profiler::impl::ProfilerVoidEventStub;
 struct Timing final : torch::profiler::impl::ProfilerStubs {
   [[nodiscard]] bool enabled() const override { return true; }
 
-  void record(c10::DeviceIndex* index, ProfilerVoidEventStub* event, int64_t* cpu_ns) const override {
+  void record(c10::DeviceIndex* index, ProfilerVoidEventStub* event,
+              int64_t* cpu_ns) const override {
     const Stream& stream = current_stream_at(-1);
     auto recorded = std::make_shared<Event>(stream.device(), /*is_timed=*/true);
     if (index != nullptr) *index = label_of(stream.device()).index();
@@ -25,7 +26,8 @@ struct Timing final : torch::profiler::impl::ProfilerStubs {
   }
 
   // In microseconds.
-  float elapsed(const ProfilerVoidEventStub* start, const ProfilerVoidEventStub* end) const override {
+  float elapsed(const ProfilerVoidEventStub* start,
+                const ProfilerVoidEventStub* end) const override {
     const auto& first = *static_cast<const Event*>(start->get());
     const auto& last = *static_cast<const Event*>(end->get());
     TORCH_CHECK(&first.device() == &last.device(), "The op changed the current device.");

@@ -2,8 +2,8 @@
 
 namespace dipu {
 
-// Held by a thread while it works on the addresses of device tensors. Any number of threads may hold
-// it, and a thread may hold it several times over. Waits go through `wait_until`.
+// Held by a thread while it works on the addresses of device tensors. Any number of threads may
+// hold it, and a thread may hold it several times over. Waits go through `wait_until`.
 class MemoryAccess {
  public:
   MemoryAccess();

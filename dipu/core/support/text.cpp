@@ -73,7 +73,8 @@ std::optional<int64_t> parse_integer(std::string_view text) {
 std::optional<int64_t> parse_bytes(std::string_view text) {
   double amount = 0;
   const char* end = text.data() + text.size();
-  const auto [stop, problem] = std::from_chars(std::to_address(text.begin()), end, amount, std::chars_format::fixed);
+  const auto [stop, problem] =
+      std::from_chars(std::to_address(text.begin()), end, amount, std::chars_format::fixed);
   if (problem != std::errc()) return std::nullopt;
   const auto scale = bytes_per(to_upper(trim_space({stop, end})));
   if (!scale) return std::nullopt;
