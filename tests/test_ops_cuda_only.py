@@ -163,3 +163,16 @@ def test_an_op_that_only_nvidia_has_is_refused_by_name():
 )
 def test_composites_that_go_round_the_dispatcher(compute):
     assert_close(compute("cuda"), compute("cpu").cuda())
+
+
+def test_a_sampled_product_in_16_bits():
+    left, right = torch.randn(2, 3, 3, dtype=torch.float16, device="cuda")
+    pattern = torch.eye(3, dtype=torch.float16, device="cuda").to_sparse_csr()
+    product = torch.sparse.sampled_addmm(pattern, left, right, beta=0)
+    assert_close(product.values(), (left @ right).diagonal())
+
+
+def test_nonzero_static_is_column_major():
+    places = torch.nonzero_static(torch.ones(2, 2, device="cuda"), size=3)
+    assert places.tolist() == [[0, 0], [0, 1], [1, 0]]
+    assert places.stride() == (1, 3)

@@ -13,6 +13,8 @@ from tests.conformance.trees import OnCpu, map_tensors, tensors_of
 # FakeTensor is slow, so it sees this many of each pair's samples.
 PREDICTED_SAMPLES = 3
 SPARSE_LAYOUTS = ("coo", "csr", "csc", "bsr", "bsc")
+# This kernel takes its last stride to be 1, unchecked, and otherwise leaves its output half written.
+NEVER_CHANNELS_LAST = ("torch.ops.aten._scaled_dot_product_flash_attention_for_cpu",)
 FOREACH_DATABASES = ("unary", "binary", "pointwise", "reduce", "other")
 
 # The database seeds its random ops and then restores the generators, which would hide their draws.
@@ -53,9 +55,9 @@ def _predicted(samples):
     return set(random.Random(len(samples)).sample(range(len(samples)), count))
 
 
-def _check_values_and_layouts(checker, check, index, call, predicts):
+def _check_values_and_layouts(checker, op, check, index, call, predicts):
     expected = checker.agree(check, index, call, predicts)
-    if predicts and (reordered := in_channels_last(call)):
+    if predicts and op.name not in NEVER_CHANNELS_LAST and (reordered := in_channels_last(call)):
         checker.agree(check, f"{index} in channels-last", reordered, predicts)
     return expected
 
@@ -64,7 +66,9 @@ def _check_forward(checker, op, samples, narrow_dtype=None, has_out=True):
     predicted = _predicted(samples)
     for index, sample in enumerate(samples):
         call = _call_of(op, sample, narrow_dtype)
-        expected = _check_values_and_layouts(checker, "forward", index, call, index in predicted)
+        expected = _check_values_and_layouts(
+            checker, op, "forward", index, call, index in predicted
+        )
         if expected is None or narrow_dtype:
             continue
         if op.inplace_variant and not sample.broadcasts_input:
@@ -84,7 +88,7 @@ def _check_backward(checker, op, samples, narrow_dtype=None):
         function = partial(_forward_and_backward, op.op, sample.output_process_fn_grad)
         call = _call_of(op, sample, narrow_dtype)
         call = replace(call, function=function, keeps_requires_grad=True)
-        _check_values_and_layouts(checker, "backward", index, call, index in predicted)
+        _check_values_and_layouts(checker, op, "backward", index, call, index in predicted)
 
 
 def _samples(op, dtype, requires_grad, **options):
