@@ -13,7 +13,7 @@ from tests.conformance.trees import OnCpu, map_tensors, tensors_of
 # FakeTensor is slow, so it sees this many of each pair's samples.
 PREDICTED_SAMPLES = 3
 SPARSE_LAYOUTS = ("coo", "csr", "csc", "bsr", "bsc")
-# This kernel takes its last stride to be 1, unchecked, and otherwise leaves its output half written.
+# This kernel assumes a last stride of 1, and otherwise leaves its output half written.
 NEVER_CHANNELS_LAST = ("torch.ops.aten._scaled_dot_product_flash_attention_for_cpu",)
 FOREACH_DATABASES = ("unary", "binary", "pointwise", "reduce", "other")
 
