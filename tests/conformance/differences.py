@@ -1,5 +1,7 @@
 """Where the device is known to differ from the CPU, or from FakeTensor, and why."""
 
+from importlib.metadata import version
+
 from tests.conformance.report import Difference
 
 DIFFERENCES = [
@@ -43,3 +45,5 @@ FAKE_TENSOR_FAULTS = {
     "strides of upsample_bilinear2d": _DECOMPOSED,
     "strides of upsample_trilinear3d": _DECOMPOSED,
 }
+if version("torch").startswith("2.14."):  # Only its samples reach this, through `combinations`.
+    FAKE_TENSOR_FAULTS["strides of index"] = "It ignores the strides of a column-major index."
