@@ -97,10 +97,16 @@ def test_cpu_scalar_is_read_but_never_written():
 def test_fill_value_may_be_on_any_device(device):
     value, target = torch.tensor(7.0, device="cuda:1"), torch.zeros(4, device=device)
     position = torch.arange(4, device=device)
-    assert target.masked_fill_(position == 0, value) is target
-    target.index_put_((position[1:2],), value).index_fill_(0, position[2:3], value)
+    assert target.index_put_((position[:2],), value).index_fill_(0, position[2:3], value) is target
     assert (target.device, target.tolist()) == (torch.device(device), [7, 7, 7, 0])
     assert target.fill_(value).tolist() == [7] * 4
+
+
+def test_masked_fill_takes_a_value_of_any_device_but_not_for_a_cpu_tensor():
+    value, mask = torch.tensor(7.0, device="cuda:1"), torch.tensor([True, False])
+    assert torch.zeros(2, device="cuda:0").masked_fill_(mask.cuda(0), value).tolist() == [7, 0]
+    with pytest.raises(RuntimeError, match="same device"):
+        torch.zeros(2).masked_fill_(mask, value)
 
 
 def test_indices_on_another_device_get_cudas_message():

@@ -40,7 +40,6 @@ constexpr auto kFillValues = std::to_array<Place>({
     {"aten::_index_put_impl_", "values"},
     {"aten::fill_", "value"},
     {"aten::index_fill_", "value"},
-    {"aten::masked_fill_", "value"},
 });
 
 template <typename Places>
@@ -64,6 +63,7 @@ ArgumentRoles::ArgumentRoles(const c10::FunctionSchema& schema) {
             (alias != nullptr && alias->isWrite()) || contains(kWrittenUnannounced, place),
         .may_be_on_cpu = contains(kAcceptedOnCpu, place),
         .is_fill_value = contains(kFillValues, place),
+        .fills_only_devices = place == Place{"aten::masked_fill_", "value"},
         .is_generator = has_kind(argument, c10::TypeKind::GeneratorType),
         .is_device = has_kind(argument, c10::TypeKind::DeviceObjType),
     });

@@ -11,8 +11,9 @@ namespace dipu::backend {
 
 struct ArgumentRole {
   bool is_written = false;
-  bool may_be_on_cpu = false;  // CUDA takes a CPU tensor here, whatever its shape.
-  bool is_fill_value = false;  // With no dimensions it is a number, wherever it is.
+  bool may_be_on_cpu = false;       // CUDA takes a CPU tensor here, whatever its shape.
+  bool is_fill_value = false;       // With no dimensions it is a number, wherever it is.
+  bool fills_only_devices = false;  // The same, unless the tensor to fill is on the CPU.
   bool is_generator = false;
   bool is_device = false;
 };

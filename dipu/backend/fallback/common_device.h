@@ -18,7 +18,7 @@ class CommonDevice {
 
   void see(size_t argument, const at::Tensor& tensor) {
     const ArgumentRole& role = (*roles_)[argument];
-    if (role.is_fill_value && tensor.dim() == 0) return;
+    if ((role.is_fill_value || (role.fills_only_devices && common_)) && tensor.dim() == 0) return;
     const c10::Device device = tensor.device();
     see(device);
     if (stray_ || device == common_) return;
