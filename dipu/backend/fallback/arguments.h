@@ -50,7 +50,6 @@ template <typename Convert>
 void convert_tensors(c10::IValue& value, const Convert& convert) {
   if (value.isTensor()) {
     at::Tensor& tensor = value.toTensor();
-    // NOLINTNEXTLINE(performance-move-const-arg): some conversions only read it.
     if (tensor.defined()) tensor = convert(std::move(tensor));
   } else if (holds_tensors(value)) {
     c10::impl::GenericList list = std::move(value).toList();
@@ -60,7 +59,7 @@ void convert_tensors(c10::IValue& value, const Convert& convert) {
       convert_tensors(item, convert);
       list.set(i, std::move(item));
     }
-    value = std::move(list);
+    value = list;
   }
 }
 

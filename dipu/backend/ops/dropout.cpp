@@ -22,10 +22,12 @@ std::tuple<Tensor, Tensor> native_dropout(const Tensor& input, double probabilit
   return drop(input, 1 - probability, at::kBool, std::nullopt);
 }
 
+// NOLINTBEGIN(performance-unnecessary-value-param): ATen's signature.
 std::tuple<Tensor, Tensor> fused_dropout(const Tensor& input, double keep,
                                          std::optional<at::Generator> generator) {
   return drop(input, keep, at::kByte, generator);
 }
+// NOLINTEND(performance-unnecessary-value-param)
 
 Tensor masked_scale(const Tensor& input, const Tensor& mask, double scale) {
   return input.mul(mask).mul_(scale);
