@@ -2,14 +2,23 @@
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 
 from tests.processes import ROOT, TIMEOUT_SECONDS
 
-# How far the last third of the rounds may lie above the middle third. The first warms up.
-GROWTH = {"pinned_bytes": 0, "resident_bytes": 32 << 20, "threads": 0, "events": 8, "files": 0}
+# How far the least figure of the last third of the rounds may lie above that of the middle third.
+# The first warms up. Other figures are noisy: a thread that has been joined may still be ending.
+GROWTH = {
+    "pinned_bytes": 0,
+    "heap_bytes": 64 << 10,
+    "resident_bytes": 32 << 20,
+    "threads": 0,
+    "events": 8,
+    "files": 0,
+}
+# What a thread keeps in glibc's cache would count as live.
+NO_THREAD_CACHE = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
 
 
 def test_results_stay_right_and_nothing_grows():
@@ -18,7 +27,7 @@ def test_results_stay_right_and_nothing_grows():
     output = subprocess.check_output(
         [sys.executable, "-m", "tests.sim.soak", str(seconds)],
         cwd=ROOT,
-        env=os.environ | device | {"DIPU_ON_FALLBACK": "SILENT"},
+        env=os.environ | device | NO_THREAD_CACHE | {"DIPU_ON_FALLBACK": "SILENT"},
         timeout=seconds + TIMEOUT_SECONDS,
     )
     outcomes, rounds = json.loads(output).values()
@@ -29,7 +38,7 @@ def test_results_stay_right_and_nothing_grows():
     third = len(rounds) // 3
     for name, growth in GROWTH.items():
         middle, last = (
-            statistics.median_low(each[name] for each in part)
+            min(each[name] for each in part)
             for part in (rounds[third : 2 * third], rounds[2 * third :])
         )
         print(f"{name}: {middle}, then {last}")

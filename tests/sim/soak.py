@@ -96,6 +96,20 @@ def run_round(number):
         return Counter(pool.map(run_job, seeds))
 
 
+class HeapFigures(ctypes.Structure):
+    """glibc's `struct mallinfo2`."""
+
+    NAMES = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+    _fields_ = tuple((name, ctypes.c_size_t) for name in NAMES.split())
+
+
+def live_heap_bytes():
+    mallinfo2 = ctypes.CDLL(None).mallinfo2
+    mallinfo2.restype = HeapFigures
+    figures = mallinfo2()
+    return figures.uordblks + figures.hblkhd
+
+
 def measure():
     gc.collect()
     for device in range(2):
@@ -107,6 +121,7 @@ def measure():
     return {
         "device_bytes": sum(torch.cuda.memory_reserved(device) for device in range(2)),
         "pinned_bytes": controls.pinned_bytes(),
+        "heap_bytes": live_heap_bytes(),
         "resident_bytes": process.memory_info().rss,
         "threads": process.num_threads(),
         "events": controls.live_events(),
@@ -114,10 +129,20 @@ def measure():
     }
 
 
+def use_every_stream():
+    """A stream gets its pools, its thread and that thread's OpenMP team when it first needs them.
+
+    Left to chance, that goes on for hundreds of rounds and looks like a leak.
+    """
+    for device in range(2):
+        pooled = [torch.cuda.Stream(device, priority) for priority in (0, -1) * 32]
+        for stream in [torch.cuda.default_stream(device), *pooled]:
+            with torch.cuda.stream(stream):
+                torch.ones(600, 600, device=device).neg().sum(1).cpu()
+
+
 def main(seconds):
-    for device in range(2):  # Streams are threads, and are created as they are first used.
-        for priority in (0, -1) * 32:
-            torch.cuda.Stream(device, priority)
+    use_every_stream()
     gc.freeze()
     deadline = time.monotonic() + seconds
     outcomes, rounds = Counter(), []
