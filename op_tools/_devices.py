@@ -59,6 +59,16 @@ def autocast_dtype(device: torch.device) -> torch.dtype | None:
     return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else None
 
 
+def is_capturing(device: torch.device) -> bool:
+    """Whether the current stream is being captured in a graph, and so runs nothing."""
+    return _capture_query(device)()
+
+
+@functools.cache
+def _capture_query(device: torch.device) -> Callable[[], bool]:
+    return getattr(getattr(torch, device.type, None), "is_current_stream_capturing", lambda: False)
+
+
 def random_state(device: torch.device) -> bytes:
     if device.type == "cpu":
         state = torch.get_rng_state()

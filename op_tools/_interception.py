@@ -52,12 +52,13 @@ def _handle(tools: list["Tool"], op: Op, function: _Function, args: Args, kwargs
         return function(*args, **kwargs)
     for tensor in tensors:
         if not tensor.is_cpu:
-            device, is_cpu = tensor.device, False
+            device = tensor.device
             break
     else:
         device = named_device(args, kwargs) or CPU
-        is_cpu = device.type == "cpu"
-        if not (is_cpu or exists(device)):  # It is "meta", or the op has an error to raise.
+        if device.type == "cpu":
+            device = CPU  # Without any index.
+        elif not exists(device):  # It is "meta", or the op has an error to raise.
             return function(*args, **kwargs)
 
     def run(args: Args, kwargs: Kwargs) -> Any:
@@ -72,7 +73,7 @@ def _handle(tools: list["Tool"], op: Op, function: _Function, args: Args, kwargs
     proceed: Proceed = run
     follows_backward = prints_stack = False
     for tool in tools:
-        if tool._accept(settings, op, is_cpu, args, kwargs):
+        if tool._accept(settings, op, device, args, kwargs):
             call = call or Call(op, device, op.may_write(args, kwargs))
             if tool._shows_location and not call.location:
                 call.location = users_line()

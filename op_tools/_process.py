@@ -70,8 +70,7 @@ def open_process() -> None:
     if not process.is_open:
         process.is_open = True
         _count_steps()
-        # Unlike `atexit`, this also runs in the children that `multiprocessing` forks.
-        multiprocessing.util.Finalize(None, _close, exitpriority=0)
+        _close_at_exit()
 
 
 def mark(event: str) -> None:
@@ -93,6 +92,12 @@ def csv_log(start_of_path: str, columns: Sequence[str], shown_columns: int) -> C
 def flush_logs() -> None:
     for log in list(process.logs.values()):
         log.flush()
+
+
+def _close_at_exit(*_: object) -> None:
+    # Unlike `atexit`, this also runs in the children that `multiprocessing` forks.
+    if process.is_open:
+        multiprocessing.util.Finalize(None, _close, exitpriority=0)
 
 
 @functools.cache
@@ -139,3 +144,5 @@ def _forget(fresh: Process) -> None:
 
 
 os.register_at_fork(after_in_child=lambda: _forget(Process(step=process.step)))
+# A fork server's child drops its exit hooks after it has imported the program.
+multiprocessing.util.register_after_fork(process, _close_at_exit)

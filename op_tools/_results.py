@@ -96,7 +96,10 @@ class Results:
     def _headline(self) -> str:
         ops = self.ops
         if not ops:
-            return "no call was handled. Calls on CPU tensors need OP_TOOLS_INCLUDE_CPU=1"
+            return (
+                "no call was handled. Calls on CPU tensors need OP_TOOLS_INCLUDE_CPU=1, and a "
+                "list or OP_TOOLS_STEPS may have left the others out"
+            )
         text = f"{self.calls} calls of {len(ops)} ops"
         if self.tool == "measure_op_time":
             text += f", {sum(op.total_ms for op in ops):.3f} ms"

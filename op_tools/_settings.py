@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import torch
 
 from op_tools import _values
-from op_tools._values import CastMap, OpList, Tolerance
+from op_tools._op_lists import OpList, op_list
+from op_tools._values import CastMap, Tolerance
 
 _STEMS = (
     "OP_CAPTURE",
@@ -89,7 +90,7 @@ _PER_OP = re.compile(rf"(?:\w+_)?{_CASTS}|((?:\w+_)?{_TOLERANCE})(?:_(\w+))?")
 
 def _parser(name: str) -> Callable[[str], Any]:
     if name.endswith("_LIST"):
-        return _values.op_list
+        return op_list
     if name.endswith(_CASTS):
         return _values.cast_map
     return _PARSERS.get(name, _values.tolerance)

@@ -5,8 +5,11 @@ import os
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
+import torch
+
 from op_tools import _interception
 from op_tools._call import Call, Proceed
+from op_tools._devices import CPU, is_capturing
 from op_tools._location import location_text, users_line
 from op_tools._ops import Op
 from op_tools._printing import argument_rows, say, say_once
@@ -39,6 +42,7 @@ class Tool:
     _stem: ClassVar[str]
     _follows_backward: ClassVar[bool] = False
     _makes_findings: ClassVar[bool] = False
+    _waits_for_device: ClassVar[bool] = True
 
     def __init__(self, **options: object) -> None:
         parsed = {field: parse_option(field, value) for field, value in options.items()}
@@ -99,12 +103,14 @@ class Tool:
         self._known_tallies: dict[str, Tallies] = {}
         self._settings = settings
 
-    def _accept(self, settings: Settings, op: Op, is_cpu: bool, args: Args, kwargs: Kwargs) -> bool:
+    def _accept(
+        self, settings: Settings, op: Op, device: torch.device, args: Args, kwargs: Kwargs
+    ) -> bool:
         """Whether this tool handles the call, which is then counted."""
         if settings is not self._settings:
             self._adopt(settings)
         options = self._options
-        if is_cpu and not options.include_cpu:
+        if not options.include_cpu and device == CPU:
             return False
         if options.steps and process.step not in options.steps:
             return False
@@ -113,6 +119,9 @@ class Tool:
             is_allowed = self._is_listed(op, f"{self._stem}_LIST")
             is_disabled = self._is_listed(op, f"{self._stem}_DISABLE_LIST")
             is_selected = self._selected[op.name] = is_allowed and not is_disabled
+        if is_selected and self._waits_for_device and is_capturing(device):
+            say_once(f"op_tools: {self._name} leaves alone the calls that a CUDA graph captures.")
+            return False
         is_wanted = is_selected and self._can_handle(op, args, kwargs)
         if not options.quiet:
             say_once(f"{'apply' if is_wanted else 'skip'} {type(self).__name__}Hook on {op.name}")
@@ -124,11 +133,15 @@ class Tool:
 
     def _is_listed(self, op: Op, variable: str) -> bool:
         listed = self._settings.op_list(variable, self._announce)
-        if item := listed.miscased(op):
-            say_once(
-                f"op_tools: {item!r} in {variable} misses {op.name}, since letter case counts."
-            )
-        return listed.matches(op)
+        try:
+            if listed.matches(op):
+                return True
+        except ValueError as error:
+            raise ValueError(f"{variable} is not valid. {error}.") from None
+        if miss := listed.near_miss(op):
+            item, cause = miss
+            say_once(f"op_tools: {item!r} in {variable} misses {op.name}, since {cause}.")
+        return False
 
     def _tallies(self, op: Op) -> Tallies:
         if op.name not in self._known_tallies:

@@ -7,8 +7,6 @@ from typing import NamedTuple
 
 import torch
 
-from op_tools._ops import Op
-
 CastMap = dict[torch.dtype, torch.dtype]
 
 _WRAPPING = "\ufeff \t\r\n\"'"
@@ -17,36 +15,11 @@ _SHORT_DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64
 _CASTABLE = re.compile(r"torch\.(bool|b?float(?!4)|b?complex|u?int(8|16|32|64))")
 # A comma inside brackets belongs to the regex, as in `x{1,2}`.
 _ITEM = re.compile(r"(?:\\.|\{\d*,\d*\}|\[[^\[\]\n]*\]|[^,;\uff0c\n])+")
-# No op's name has a space in it, so one can only stand between names or around a `|`.
-_SET_OR_SPACE = re.compile(r"(\[[^\[\]]*\])|\s+")
-_IN_BRACKETS = re.compile(r"\[([^\[\]]*)\]")
 
 
 class Tolerance(NamedTuple):
     atol: float
     rtol: float
-
-
-class OpList(NamedTuple):
-    patterns: tuple[re.Pattern[str], ...]
-
-    def names(self, op: Op) -> bool:
-        """Whether an item spells out this op, in any of the ways in which programs reach it."""
-        return any(p.pattern == op.name or p.pattern in op.other_names for p in self.patterns)
-
-    def matches(self, op: Op) -> bool:
-        return self.names(op) or any(pattern.fullmatch(op.name) for pattern in self.patterns)
-
-    def miscased(self, op: Op) -> str | None:
-        """An item that misses this op only by its letter case."""
-        if self.matches(op):
-            return None
-        names = {name.lower() for name in (op.name, *op.other_names)}
-        texts = (pattern.pattern for pattern in self.patterns)
-        return next(
-            (t for t in texts if t.lower() in names or re.fullmatch(t, op.name, re.IGNORECASE)),
-            None,
-        )
 
 
 def trim(text: str) -> str:
@@ -55,22 +28,6 @@ def trim(text: str) -> str:
 
 def items(text: str) -> list[str]:
     return [item for item in map(trim, _ITEM.findall(text)) if item]
-
-
-def op_list(text: str) -> OpList:
-    patterns = []
-    if listed := _IN_BRACKETS.fullmatch(text):  # As a regex, it would match one character.
-        text = listed[1]
-    text = "|".join(part.strip() for part in text.split("|"))
-    for item in items(_SET_OR_SPACE.sub(lambda match: match[1] or ",", text)):
-        try:
-            patterns.append(re.compile(item, re.DOTALL))
-        except (re.error, OverflowError, RecursionError) as error:
-            raise ValueError(
-                f"{item!r} is not a regular expression ({error}). It takes op names or regular "
-                "expressions with commas between them, such as torch.add,.*norm.*"
-            ) from None
-    return OpList(tuple(patterns))
 
 
 def dtype(text: str) -> torch.dtype:

@@ -19,7 +19,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog="The exit status is 1 if a call could not be replayed, and 3 if one differs.",
     )
     add = parser.add_argument
-    add("dir", type=Path, help="a folder with input.pth files anywhere below it")
+    add("dir", type=Path, help="a capture's input.pth, or a folder with any below it")
     add("--run_times", "--run-times", type=int, default=100, metavar="N", help="default: 100")
     add("--only_run_forward", "--only-run-forward", action="store_true", help="no backward")
     add("--sync_time_measure", "--sync-time-measure", action="store_true", help="time each run")
@@ -49,9 +49,11 @@ def main() -> int:
     options = parser.parse_args()
     if options.run_times < 1:
         parser.error("--run_times must be 1 or more")
-    folders = sorted(path.parent for path in options.dir.rglob("input.pth"))
+    is_file = options.dir.name == "input.pth" and options.dir.is_file()
+    top = options.dir.parent if is_file else options.dir
+    folders = sorted(path.parent for path in top.rglob("input.pth"))
     if not folders:
-        parser.error(f"there is no input.pth in or below the folder {options.dir}")
+        parser.error(f"there is no input.pth in or below the folder {top}")
     if not options.plain:
         importlib.import_module("ditorch")
     sys.path.append("")  # Finds --module in the working directory, however this was started.

@@ -36,6 +36,7 @@ class OpDtypeCast(Tool):
     """Runs each call on the device in other dtypes, and casts its results and writes back."""
 
     _name, _stem = "cast_dtype", "OP_DTYPE_CAST"
+    _waits_for_device = False
 
     def _can_handle(self, op: Op, args: Args, kwargs: Kwargs) -> bool:
         if not op.is_repeatable or op.only_views(args) or op.chooses_device(args, kwargs):

@@ -11,6 +11,7 @@ class OpObserve(Tool):
     """Prints each call's arguments and results."""
 
     _name, _stem = "dump_op_args", "OP_OBSERVE"
+    _waits_for_device = False
 
     def _forward(
         self, call: Call, function: Callable[..., Any], proceed: Proceed, args: Args, kwargs: Kwargs

@@ -42,9 +42,10 @@ def run(target, data):
 if __name__ == "__main__":
     import atheris
 
-    from op_tools import _values
+    from op_tools import _op_lists, _values
 
-    for function in filter(lambda each: hasattr(each, "__code__"), vars(_values).values()):
+    members = (vars(_values) | vars(_op_lists)).values()
+    for function in filter(lambda each: hasattr(each, "__code__"), members):
         atheris.instrument_func(function)
     warnings.simplefilter("ignore")  # `re` warns of patterns whose meaning may change.
     atheris.Setup(sys.argv, lambda data: run(os.environ["FUZZ_TARGET"], data))

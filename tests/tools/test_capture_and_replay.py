@@ -213,6 +213,14 @@ def test_command_replays_in_another_process():
     assert "measure_op_time: 9 calls of 3 ops" in text
 
 
+def test_command_takes_a_captures_file_for_its_folder(replay):
+    x = values(3)
+    with OpCapture():
+        x.neg(), x.abs()
+    status, text = replay(captures()[0] / "input.pth", "--run_times", 1)
+    assert status == 0 and "Captures: 1. Differ from the saved run: 0." in text
+
+
 def test_command_status_tells_differences_from_failures(replay):
     with OpCapture():
         y = torch.tanh(values(3, requires_grad=True))

@@ -11,7 +11,7 @@ import pytest
 
 from tests.forked import forked_code
 from tests.processes import dipu, python_code
-from tests.tools.support import RESULTS, compared
+from tests.tools.support import RESULTS, compared, timed
 
 
 def script(code):
@@ -53,6 +53,26 @@ def test_clean_run_succeeds_whatever_the_script_imports_first():
     assert "\nSIM torch_dipu\n" in text
     assert text.count("op_tools summary") == 1
     assert sum(" grad" in row["name"] for row in compared()) == 4
+
+
+def test_child_of_a_fork_server_writes_its_results():
+    job = script("""
+        import multiprocessing
+
+        def work():
+            torch.ones(2, device="cuda").neg()
+
+        if __name__ == "__main__":
+            multiprocessing.set_forkserver_preload([])
+            child = multiprocessing.get_context("forkserver").Process(target=work)
+            child.start()
+            child.join()
+        else:
+            import torch
+    """)
+    text = dipu("run", "--tool", "time_measure", "--quiet", job).stdout
+    assert text.count("measure_op_time: 2 calls of 2 ops") == 1
+    assert [row["name"] for row in timed()] == ["torch.ones", "torch.Tensor.neg"]
 
 
 def test_stop_shows_the_scripts_line():

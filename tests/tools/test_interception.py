@@ -236,6 +236,21 @@ def test_transforms_and_inference_mode_work_under_a_tool(kind):
     torch.testing.assert_close(inferred, x + 1)
 
 
+@pytest.mark.parametrize("kind", TOOLS)
+def test_graph_is_captured_under_a_tool(kind, capsys):
+    x, graph = torch.zeros(2, device="cuda"), torch.cuda.CUDAGraph()
+    with kind(quiet=True) as tool:
+        with torch.cuda.graph(graph):
+            x.add_(1)
+        graph.replay()
+        x.mul_(3)
+    assert x.tolist() == [3, 3]
+    sees_capture = kind in (op_tools.OpObserve, op_tools.OpDtypeCast)
+    assert ("torch.Tensor.add_" in handled(tool)) == sees_capture
+    assert handled(tool)["torch.Tensor.mul_"] == 1
+    assert ("that a CUDA graph captures" in capsys.readouterr().out) != sees_capture
+
+
 def test_reset_forgets_the_process_results():
     with op_tools.OpOverflowCheck():
         values(2) / 0

@@ -210,6 +210,34 @@ def test_item_that_misses_only_by_case_gets_one_notice(variable, item, monkeypat
     assert f"{item!r} in {variable} misses torch.spmm" in notice
 
 
+@pytest.mark.parametrize("item", ["linear", "F.linear", "nn.functional.linear", "aten::linear"])
+def test_item_that_is_only_the_end_of_a_name_gets_one_notice(item, monkeypatch, capsys):
+    x = values(2, 2)
+    monkeypatch.setenv("OP_FALLBACK_LIST", f"torch.neg,{item}")
+    with op_tools.OpFallback(quiet=True) as tool:
+        F.linear(x, x), F.linear(x, x), x.neg()
+    (notice,) = capsys.readouterr().out.splitlines()
+    assert f"{item!r} in OP_FALLBACK_LIST misses torch.nn.functional.linear" in notice
+    assert handled(tool) == {}
+
+
+@pytest.mark.parametrize("item", ["(.*)*x", "torch.nn.(.|[a-z.])+x", ".*" * 12 + "x"])
+def test_item_that_would_take_for_ever_is_refused_before_the_op_runs(item, monkeypatch):
+    x = torch.full((2,), -1.0, device="cuda")
+    monkeypatch.setenv("OP_OBSERVE_LIST", item)
+    with op_tools.OpObserve(), pytest.raises(ValueError, match=r"OP_OBSERVE_LIST.*too long"):
+        F.hardswish(x, inplace=True)
+    assert x.tolist() == [-1, -1]
+
+
+def test_item_may_repeat_a_group(monkeypatch):
+    x = values(2, 2)
+    monkeypatch.setenv("OP_OBSERVE_LIST", r"(\w+\.)*(linear|neg)")
+    with op_tools.OpObserve() as tool:
+        F.linear(x, x), x.neg(), F.hardswish(x)
+    assert set(handled(tool)) == {"torch.nn.functional.linear", "torch.Tensor.neg"}
+
+
 @pytest.mark.parametrize("target", ["qint8", "bits8", "uint4", "float4_e2m1fn_x2"])
 def test_cast_to_a_dtype_that_takes_no_values_names_its_variable(target, monkeypatch):
     monkeypatch.setenv("OP_DTYPE_CAST_DICT", f"float32->{target}")
