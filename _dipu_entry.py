@@ -10,7 +10,13 @@ def autoload() -> None:
     """Called by `import torch`. Any value that is not plainly off goes to dipu to be checked."""
     value = os.environ.get("DIPU_AUTOLOAD", "").strip("\ufeff \t\r\n\"'").lower()
     if value.strip("0") and value not in ("false", "off", "no", "n"):
-        import torch_dipu  # noqa: F401
+        try:
+            import torch_dipu  # noqa: F401
+        except (ImportError, RuntimeError, ValueError) as error:
+            if "_DIPU_RUN" not in os.environ:
+                raise
+            # PyTorch would bury it under advice to turn off what `dipu run` turns on.
+            sys.exit(f"dipu run: error: {error}")
     if "_OP_TOOLS_AUTOSTART" in os.environ:  # Set by `dipu run --tool`.
         from op_tools._autostart import start_everywhere
 

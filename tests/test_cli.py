@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -53,6 +54,7 @@ def test_child_processes_get_the_device(tmp_path):
         (["run"], "give a script"),
         (["run", "-m"], "give a script"),
         (["run", "nowhere.py"], "nowhere.py"),
+        (["run", "sh", "my job.sh"], "DIPU_AUTOLOAD=1 sh 'my job.sh'"),
     ],
 )
 def test_misuse_is_explained(arguments, message):
@@ -75,3 +77,35 @@ def test_info_reports_a_bad_setting_without_a_traceback():
     assert result.returncode == 1
     assert "dipu: DIPU_DEVICE_COUNT='many' is not valid" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_run_reports_a_bad_setting_without_a_traceback(tmp_path):
+    (tmp_path / "job.py").write_text("import torch; print('ran')")
+    result = dipu("run", tmp_path / "job.py", check=False, DIPU_DEVICE_COUNT="many")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "dipu run: error: DIPU_DEVICE_COUNT='many' is not valid" in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_ctrl_c_ends_a_command_without_a_traceback(tmp_path):
+    os.mkfifo(trace := tmp_path / "trace")
+    with subprocess.Popen(
+        [sys.executable, "-m", "torch_dipu", "replay", trace],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        with trace.open("w"):  # Returns once the command is reading.
+            process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == -signal.SIGINT
+
+
+def test_closed_pipe_ends_a_command_without_a_traceback():
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "torch_dipu", "info", "--include-dir"]
+    with open(writing, "w") as pipe:
+        result = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, text=True)
+    assert result.returncode == -signal.SIGPIPE
+    assert "BrokenPipeError" not in result.stderr

@@ -1,9 +1,11 @@
 """The `dipu` command. Each subcommand's module imports torch only when it runs."""
 
 import argparse
+import signal
 
 import torch_dipu
 from torch_dipu._cli import conform, info, new_vendor, replay, run
+from torch_dipu._cli.signals import die_of
 
 
 def main() -> int:
@@ -15,4 +17,11 @@ def main() -> int:
     for command in (run, info, replay, new_vendor, conform):
         command.add_parser(commands)
     options = parser.parse_args()
-    return options.command(options)
+    try:
+        status = options.command(options)
+        print(end="", flush=True)
+    except BrokenPipeError:  # As under `| head`.
+        die_of(signal.SIGPIPE)
+    except KeyboardInterrupt:
+        die_of(signal.SIGINT)
+    return status

@@ -4,6 +4,8 @@ import argparse
 import functools
 import importlib.metadata
 import os
+import shlex
+import shutil
 import sys
 from typing import Any, NoReturn
 
@@ -47,9 +49,11 @@ def _run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> NoRetu
         parser.error("give a script, or -m and a module")
     if not importlib.metadata.entry_points(group="torch.backends", name="dipu"):
         parser.error("dipu is not installed in this Python, so torch cannot load it: pip install .")
+    if options.module is None:
+        _refuse_command(parser, options.script)
     # argparse ends the module's arguments at a "--", and gives the rest to `script`.
     program = options.script if options.module is None else ["-m", *options.module, *options.script]
-    loading = {"DIPU_AUTOLOAD": "1", "TORCH_DEVICE_BACKEND_AUTOLOAD": "1"}
+    loading = {"DIPU_AUTOLOAD": "1", "TORCH_DEVICE_BACKEND_AUTOLOAD": "1", "_DIPU_RUN": "1"}
     flags = {name: getattr(options, name) for name, _, _ in _TOOL_FLAGS.values()}
     given = {name: value for name, value in flags.items() if value is not None}
     if options.tool:
@@ -57,3 +61,13 @@ def _run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> NoRetu
     if given:
         parser.error(f"{', '.join(_TOOL_FLAGS)} need --tool")
     os.execve(sys.executable, [sys.executable, *program], os.environ | loading)
+
+
+def _refuse_command(parser: argparse.ArgumentParser, words: list[str]) -> None:
+    """For `dipu run python train.py` and `dipu run torchrun ...`."""
+    name = words[0]
+    if not os.path.exists(name) and shutil.which(name):
+        advice = f"Run it as: DIPU_AUTOLOAD=1 {shlex.join(words)}"
+        if name.startswith("python"):
+            advice = "Leave it out."
+        parser.error(f"'{name}' is a command, not a script. {advice}")

@@ -12,6 +12,8 @@ import tempfile
 from pathlib import Path
 from typing import NoReturn
 
+from torch_dipu._cli.signals import die_of
+
 _FINDINGS_STATUS = 3
 _PR_SET_PDEATHSIG = 1
 _PASSED_ON = {
@@ -41,10 +43,7 @@ def run_with_tools(command: list[str], environment: dict[str, str], tools: list[
                 file=sys.stderr,
             )
     if status < 0:
-        if -status != signal.SIGKILL:
-            signal.signal(-status, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
-        signal.raise_signal(-status)
+        die_of(-status)
     sys.exit(status)
 
 
