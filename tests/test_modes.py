@@ -73,3 +73,9 @@ def test_separate_mode_leaves_cuda_alone():
         assert x.is_dipu and not x.is_cuda and torch.dipu is torch_dipu.dipu
     """
     python_code(code, DIPU_MOCK_CUDA="FALSE", DIPU_DEVICE_COUNT=4)
+
+
+@pytest.mark.parametrize("version", ["2.14.1+cu130", "2.14.1rc2", "2.14.1a0+git1", "2.14.1.dev3"])
+def test_torch_version_is_a_number_for_any_kind_of_release(version, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", version)
+    assert torch_dipu.dipu.get_dipu_torch_version() == 21401

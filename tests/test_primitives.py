@@ -82,6 +82,8 @@ def test_every_target_is_one_that_pytorch_has():
     [
         lambda: torch.cuda.CUDAGraph().raw_cuda_graph(),
         lambda: torch.cuda.current_blas_handle(),
+        lambda: torch.cuda.utilization(),
+        lambda: torch.cuda.device_memory_used(),
         lambda: torch.cuda.tunable.enable(),
         lambda: torch.cuda.cudart().cudaHostRegister(0, 0, 0),
         lambda: torch.cuda.Event(interprocess=True).ipc_handle(),
@@ -106,3 +108,9 @@ def test_questions_about_nvidias_libraries_have_answers():
         assert torch.backends.cudnn.benchmark
     assert [torch.cuda.nvtx.range_push("a"), torch.cuda.nvtx.range_push("b")] == [0, 1]
     assert [torch.cuda.nvtx.range_pop() for _ in range(3)] == [1, 0, -1]
+
+
+@pytest.mark.parametrize(("device", "index"), [(None, 1), (0, 0), ("cuda:0", 0)])
+def test_dlpack_moves_a_tensor_to_the_device_that_is_named(device, index):
+    moved = torch.from_dlpack(torch.ones(1, device="cuda:1"), device=device)
+    assert moved.device == torch.device("cuda", index)

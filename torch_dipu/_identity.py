@@ -30,6 +30,12 @@ def device_index(device: DeviceLike) -> int:
     return torch.cuda.current_device() if _native_cuda.is_active() else _C.current_device()
 
 
+def redirected(value: Any) -> Any:
+    """A CUDA torch.device as one of the device's own type. Any other value stays as it is."""
+    is_cuda = isinstance(value, torch.device) and value.type == "cuda"
+    return torch.device(DEVICE_TYPE, value.index) if is_cuda else value
+
+
 def unless_mocked(own: _Thing) -> _Thing:
     """Gives the namesake in torch.cuda where that drives the device, so that the two agree."""
     return getattr(torch.cuda, own.__name__) if MOCKS_CUDA else own

@@ -50,8 +50,3 @@ def properties_of(index: int) -> DeviceProperties:
         is_integrated=int(facts["is_host_addressable"]),
         gcnArchName=facts["name"],
     )
-
-
-def can_access_peer(index: int, peer: int) -> bool:
-    """Whether copies between the two devices need no stop in host memory."""
-    return _C.can_access_peer(index, peer)

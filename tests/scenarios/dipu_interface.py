@@ -96,6 +96,7 @@ def check_training():
     expected = layer(data).square().mean()
     layer.dipu(1)
     optimizer, scaler = torch.optim.AdamW(layer.parameters()), dipu.amp.GradScaler()
+    assert isinstance(scaler, dipu.amp.GradScaler)
     with dipu.amp.autocast():
         x = data.pin_memory().dipu(1, non_blocking=True)
         hidden = layer.linear1(x)

@@ -7,7 +7,7 @@ import torch
 
 from torch_dipu import _C
 from torch_dipu._cuda.replacement import Replacement, Wheels, primitives
-from torch_dipu._properties import DeviceProperties, can_access_peer, properties_of
+from torch_dipu._properties import DeviceProperties, properties_of
 
 _CYCLES_PER_SECOND = 1e9
 _sync_debug_mode = 0
@@ -77,7 +77,7 @@ REPLACEMENTS = [
         _cuda_exchangeDevice=_exchange_device,
         _cuda_maybeExchangeDevice=_maybe_exchange_device,
         _cuda_hasPrimaryContext=_C.is_device_in_use,
-        _cuda_canDeviceAccessPeer=can_access_peer,
+        _cuda_canDeviceAccessPeer=_C.can_access_peer,
         _cuda_synchronize=_C.synchronize,
         _cuda_sleep=_sleep,
         _cuda_getArchFlags=lambda: f"sm_{DeviceProperties.major}{DeviceProperties.minor}",

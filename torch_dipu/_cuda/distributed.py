@@ -16,7 +16,7 @@ from torch.distributed import distributed_c10d as c10d
 from torch_dipu import _C, _gloo, _native_cuda
 from torch_dipu._cuda.late import LateReplacement
 from torch_dipu._cuda.replacement import Replacement, Wheels
-from torch_dipu._identity import DEVICE_TYPE, MOCKS_CUDA
+from torch_dipu._identity import DEVICE_TYPE, MOCKS_CUDA, redirected
 
 _DICL = _C.dicl_backend
 _NAME = "nccl" if MOCKS_CUDA else _DICL
@@ -58,11 +58,6 @@ def _proper_name(backend: str) -> str:
     return dist.Backend(",".join(map(proper, backend.split(","))))
 
 
-def _proper_device(device: Any) -> Any:
-    is_cuda = isinstance(device, torch.device) and device.type == "cuda"
-    return torch.device(DEVICE_TYPE, device.index) if is_cuda else device
-
-
 def _register_for_device(
     self: Any, device: torch.device, backend_type: Any, backend: Any = None
 ) -> None:
@@ -77,9 +72,8 @@ def _register_for_device(
             backend_type, backend = _Type.CUSTOM, _Group.over_gloo(backend)
             if not self._device_types:
                 self._set_default_backend(backend_type)
-    if (
-        self._get_backend_name() == "undefined"
-    ):  # So PyTorch leaves a list of names beside a plugin.
+    # PyTorch gives no default to a group whose list of names has a plugin in it.
+    if self._get_backend_name() == "undefined":
         self._set_default_backend(backend_type)
     _register_backend(self, device, backend_type, backend)
 
@@ -188,7 +182,7 @@ REPLACEMENTS = [
 REDIRECTS = [
     Replacement(
         f"{module}.{name}",
-        _converting(getattr(c10d, name), device_id=_proper_device),
+        _converting(getattr(c10d, name), device_id=redirected),
         'It refuses a "cuda" device.',
     )
     for module in ("torch.distributed", _C10D)

@@ -76,7 +76,8 @@ def _from_dlpack(ext_tensor: Any, *, device: Any = None, copy: bool | None = Non
     if isinstance(ext_tensor, torch.Tensor) and is_ours(ext_tensor.device):
         if ext_tensor.requires_grad:
             raise BufferError("Can't export tensors that require gradient, use tensor.detach()")
-        return torch.asarray(ext_tensor.detach(), device=device or ext_tensor.device, copy=copy)
+        target = ext_tensor.device if device is None else device
+        return torch.asarray(ext_tensor.detach(), device=target, copy=copy)
     is_capsule = not hasattr(ext_tensor, "__dlpack__")
     if not is_capsule and ext_tensor.__dlpack_device__()[0] in _NVIDIAS:
         _refuse_import()

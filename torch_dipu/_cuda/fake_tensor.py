@@ -8,7 +8,7 @@ from torch._prims_common import suggest_memory_format
 
 from torch_dipu._cuda.late import LateReplacement
 from torch_dipu._cuda.replacement import Replacement
-from torch_dipu._identity import DEVICE_TYPE
+from torch_dipu._identity import DEVICE_TYPE, redirected
 
 _format_for_backend = torch._C._conv_determine_backend_memory_format
 
@@ -25,14 +25,9 @@ def _convolution_format(
     return of_input if of_input != torch.contiguous_format else suggest_memory_format(weight)
 
 
-def _renamed(value: Any) -> Any:
-    is_cuda = isinstance(value, torch.device) and value.type == "cuda"
-    return torch.device(DEVICE_TYPE, value.index) if is_cuda else value
-
-
 def _naming_the_device(construct: Callable[..., Any]) -> Any:
     def construct_on_device(*args: Any, **kwargs: Any) -> Any:
-        return construct(*map(_renamed, args), **{k: _renamed(v) for k, v in kwargs.items()})
+        return construct(*map(redirected, args), **{k: redirected(v) for k, v in kwargs.items()})
 
     return staticmethod(construct_on_device)
 

@@ -63,6 +63,11 @@ REPLACEMENTS = [
     ),
     Replacement("torch.cuda._cudart", _RUNTIME, "It is imported by name."),
     Replacement("torch.cuda.nvtx._nvtx", markers, "It is imported by name."),
+    Replacement(
+        "torch.cuda._get_pynvml_handler",
+        refusal("NVML", "it describes NVIDIA's GPUs. For memory, use torch.cuda.mem_get_info."),
+        "Load, temperature and power would be those of another device.",
+    ),
     _absent("torch._C._has_cudnn", False),
     _absent("torch._C._has_cusparselt", False),
     _absent("torch._C._has_magma", False),

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import torch
 
-from torch_dipu._cuda.replacement import Replacement, Wheels, refusal
+from torch_dipu._cuda.replacement import Replacement, refusal
 
-_NEEDS_NVIDIA = "it needs NVIDIA's runtime and libraries."
+_REASON = "it needs NVIDIA's runtime and libraries."
 
 
 def _declared_primitives() -> set[str]:
@@ -17,10 +17,6 @@ def _declared_primitives() -> set[str]:
     files = [package / "_C" / "__init__.pyi", package / "cuda" / "tunable.py"]
     text = "".join(file.read_text(encoding="utf-8") for file in files)
     return {*re.findall(r"\ndef (_cuda_\w+)", text), *re.findall(r"_C\.(_cuda_\w+)", text)}
-
-
-def _refused(target: str, advice: str, wheels: Wheels = Wheels.ALL) -> Replacement:
-    return Replacement(target, refusal(target, advice), advice, wheels)
 
 
 def for_all_but(supplied: Iterable[Replacement]) -> list[Replacement]:
@@ -32,8 +28,5 @@ def for_all_but(supplied: Iterable[Replacement]) -> list[Replacement]:
         and not name.startswith("_nccl_version")
         and not isinstance(value, type)
     )
-    refusals = [
-        *(_refused(f"torch._C.{name}", _NEEDS_NVIDIA) for name in sorted(names)),
-    ]
-    taken = {replacement.target for replacement in supplied}
-    return [each for each in refusals if each.target not in taken]
+    targets = {f"torch._C.{name}" for name in names} - {each.target for each in supplied}
+    return [Replacement(each, refusal(each, _REASON), _REASON) for each in sorted(targets)]

@@ -1,13 +1,20 @@
 """Mixed precision on the device, whichever type it has."""
 
 import functools
+from typing import Any
 
 import torch
 
 from torch_dipu._identity import DEVICE_TYPE
 
 autocast = functools.partial(torch.autocast, DEVICE_TYPE)
-GradScaler = functools.partial(torch.amp.GradScaler, DEVICE_TYPE)
+
+
+class GradScaler(torch.amp.GradScaler):
+    """Takes the arguments of torch.amp.GradScaler that follow the device."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(DEVICE_TYPE, *args, **kwargs)
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:

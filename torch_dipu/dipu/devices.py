@@ -1,6 +1,7 @@
 """Choosing and describing devices."""
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 
 from torch_dipu import _C
 from torch_dipu._identity import DEVICE_TYPE, MOCKS_CUDA, DeviceLike, device_index, unless_mocked
-from torch_dipu._properties import DeviceProperties, can_access_peer, properties_of
+from torch_dipu._properties import DeviceProperties, properties_of
 
 diputype = DEVICE_TYPE
 vendor_type = _C.vendor().vendor_type
@@ -131,13 +132,13 @@ def get_device_capability(device: DeviceLike = None) -> tuple[int, int]:
 @unless_mocked
 def can_device_access_peer(device: DeviceLike, peer_device: DeviceLike) -> bool:
     _lazy_init()
-    return can_access_peer(device_index(device), device_index(peer_device))
+    return _C.can_access_peer(device_index(device), device_index(peer_device))
 
 
 def get_dipu_torch_version() -> int:
     """The PyTorch release that dipu was built for: 21300 for 2.13.0."""
-    major, minor, patch = torch.__version__.partition("+")[0].split(".")[:3]
-    return int(major) * 10000 + int(minor) * 100 + int(patch.partition("a")[0])
+    major, minor, patch = map(int, re.findall(r"\d+", torch.__version__)[:3])
+    return major * 10000 + minor * 100 + patch
 
 
 def _as_device(value: Any) -> Any:
