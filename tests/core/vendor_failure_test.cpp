@@ -20,7 +20,12 @@ TEST_F(SimTest, OutOfMemoryShowsWhatIsHeldOutsideAndTheVendorsWords) {
 
 TEST_F(SimTest, FailedMappingLeavesNothingBehind) {
   static int maps_before_failure = 0;
+  static int ranges_freed = 0;
   DipuVirtualMemoryGroup group = *sim()->virtual_memory;
+  group.range_free = [](auto... arguments) {
+    ++ranges_freed;
+    return sim()->virtual_memory->range_free(arguments...);
+  };
   group.page_map = [](int32_t ordinal, DipuPage page, void* at, size_t bytes, DipuError* error) {
     if (maps_before_failure-- == 0) return DIPU_INVALID;
     return sim()->virtual_memory->page_map(ordinal, page, at, bytes, error);
@@ -31,10 +36,38 @@ TEST_F(SimTest, FailedMappingLeavesNothingBehind) {
   Device flaky(vendor, 0, 0);
   CachingAllocator allocator(flaky, {});
   maps_before_failure = 2;
+  ranges_freed = 0;
   EXPECT_THROW((void)allocator.allocate(8 * kMiB, flaky.default_stream()), DeviceError);
   EXPECT_EQ(device.query_info().free_memory, kDeviceBytes);
+  EXPECT_EQ(ranges_freed, 1);
   allocator.free(allocator.allocate(8 * kMiB, flaky.default_stream()));
   expect_counters_match_recount(allocator);
+}
+
+TEST_F(SimTest, HostWaitsForASharedPoolOutsideTheLockAndMayBeInterrupted) {
+  DipuStreamGroup group = *sim()->streams;
+  group.stream_wait_event = [](auto...) { return DIPU_UNSUPPORTED; };
+  DipuVendor table = table_of(sim());
+  table.streams = &group;
+  const Vendor vendor(&table);
+  Device plain(vendor, 0, 0);
+  Stream& other = plain.pool_stream(0);
+  for (const Algorithm algorithm : {kBf, kBs}) {
+    CachingAllocator allocator(plain, config_of(algorithm));
+    Gate gate(plain.default_stream());
+    {
+      const WhenWaiting interrupt([] { throw std::domain_error("interrupted"); });
+      EXPECT_THROW((void)allocator.allocate(kMiB, other), std::domain_error);
+    }
+    EXPECT_EQ(allocator.statistics().blocks.current(), 0);
+    const WhenWaiting opening([&] {
+      EXPECT_EQ(allocator.statistics().blocks.current(), 1);
+      gate.open();
+    });
+    allocator.free(allocator.allocate(kMiB, other));
+    EXPECT_TRUE(opening.has_run());
+    expect_counters_match_recount(allocator, /*with_split_blocks=*/false);
+  }
 }
 
 TEST(LooselyAlignedVendor, GetsItsHostAddressableBlocksAlignedOrIsNamed) {

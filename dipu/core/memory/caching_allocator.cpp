@@ -66,12 +66,12 @@ Block* CachingAllocator::allocate(size_t bytes, Stream& stream) {
     chunk = allocate_after_miss(lock, choice, bytes, stream);
   }
   const Pool& pool = *chunk->pool;
-  if (has_streams_ && pool.stream() != &stream) [[unlikely]] {
-    share_with(chunk, stream);
-  }
 
   // BF counts the rounded request, and the others the whole block.
   count_allocation(chunk, bytes, pool.key().kind == PoolKind::kArena ? choice.size : chunk->size);
+  if (has_streams_ && pool.stream() != &stream) [[unlikely]] {
+    share_with(std::move(lock), chunk, stream);
+  }
   return chunk;
 }
 
@@ -95,16 +95,20 @@ Block* CachingAllocator::allocate_at(void* address, size_t bytes, size_t size) {
 
 // A pool that all streams share is safe in one stream's order. Any other stream must wait for that
 // one before it uses a block, and be waited for afterwards.
-void CachingAllocator::share_with(Chunk* chunk, Stream& stream) {
+void CachingAllocator::share_with(Lock lock, Chunk* chunk, Stream& stream) {
   try {
+    std::optional<Event> for_the_host;
     if (const Stream* home = chunk->pool->stream()) {
       if (!handover_) handover_.emplace(stream.device());
       handover_->record(*home);
-      stream.wait(*handover_);
+      if (!stream.try_to_wait(*handover_)) for_the_host.swap(handover_);
     }
     add_user(*chunk, stream);
+    lock.unlock();
+    if (for_the_host) for_the_host->synchronize();
   } catch (...) {
-    chunk->pool->put(chunk);
+    if (lock) lock.unlock();
+    free(chunk);
     throw;
   }
 }

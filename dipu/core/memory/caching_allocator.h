@@ -95,7 +95,7 @@ class CachingAllocator final : public Allocator {
 
   void reconfigure();
   Chunk* chunk_at(const void* address);
-  void share_with(Chunk* chunk, Stream& stream);
+  void share_with(Lock lock, Chunk* chunk, Stream& stream);
   void count_allocation(Chunk* chunk, size_t bytes, size_t size);
   void park(Chunk* chunk);
   void finish_free(Chunk* chunk);

@@ -26,11 +26,9 @@ size_t query_granularity(const Device& device) {
   const DipuVirtualMemoryGroup* group = device.vendor()->virtual_memory;
   if (group == nullptr) return 0;
   size_t bytes = 0;
-  DipuError error{};
-  const DipuStatus status = group->granularity(device.ordinal(), &bytes, &error);
-  if (status == DIPU_UNSUPPORTED) return 0;
-  if (status != DIPU_OK) device.vendor().fail("describe its virtual memory", status, error);
-  return bytes;
+  const bool has_pages = device.vendor().call_if_supported(
+      "describe its virtual memory", group->granularity, device.ordinal(), &bytes);
+  return has_pages ? bytes : 0;
 }
 
 }  // namespace

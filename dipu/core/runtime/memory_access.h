@@ -14,6 +14,7 @@ class MemoryAccess {
   // Waits for the other threads to leave, and keeps them out until this thread has left. It is for
   // work that a device would not do, and that programs therefore do not guard against: moving a
   // storage, or rewriting elements that an op leaves alone. Another thread may get its turn first.
+  // The calling thread holds a MemoryAccess.
   static void make_exclusive();
 };
 

@@ -86,12 +86,12 @@ bool PeerRoutes::copy_directly(const Stream& to, void* destination, const Stream
     copy_blocking(to, DIPU_COPY_HOST_TO_DEVICE, destination, source, bytes);
     return true;
   }
-  if (!open(from.device(), to.device())) return false;
-  DipuError error{};
-  const DipuStatus status = group->copy(from.device().ordinal(), from.native(),
-                                        to.device().ordinal(), destination, source, bytes, &error);
-  if (status == DIPU_UNSUPPORTED) return false;
-  if (status != DIPU_OK) vendor_->fail("copy to another device", status, error);
+  if (!open(from.device(), to.device()) ||
+      !vendor_->call_if_supported("copy to another device", group->copy, from.device().ordinal(),
+                                  from.native(), to.device().ordinal(), destination, source,
+                                  bytes)) {
+    return false;
+  }
   count_moved_bytes(bytes);
   to.wait(from);
   return true;

@@ -101,8 +101,7 @@ Stream& current_stream(Device& device) {
 Stream* known_current_stream() {
   const int index = thread_device;
   if (!is_device_in_use(index) || is_retired()) return nullptr;
-  Stream* chosen = thread_streams[index];
-  return chosen != nullptr ? chosen : &devices[index].load()->default_stream();
+  return &current_stream(*devices[index]);
 }
 
 void set_current_stream(Stream& stream) noexcept {

@@ -28,17 +28,16 @@ void Stream::synchronize() const {
   wait_until([this](std::chrono::nanoseconds timeout) { return finish(*this, timeout); });
 }
 
-void Stream::wait(const Event& event) const {
-  if (!device_->is_asynchronous()) return;
+bool Stream::try_to_wait(const Event& event) const {
+  if (!device_->is_asynchronous()) return true;
   const Vendor& vendor = device_->vendor();
-  DipuError error{};
-  const DipuStatus status =
-      vendor->streams->stream_wait_event(device_->ordinal(), native_, event.native(), &error);
-  if (status == DIPU_UNSUPPORTED) {
-    event.synchronize();
-  } else if (status != DIPU_OK) {
-    vendor.fail("make a stream wait for an event", status, error);
-  }
+  return vendor.call_if_supported("make a stream wait for an event",
+                                  vendor->streams->stream_wait_event, device_->ordinal(), native_,
+                                  event.native());
+}
+
+void Stream::wait(const Event& event) const {
+  if (!try_to_wait(event)) event.synchronize();
 }
 
 void Stream::wait(const Stream& other) const {

@@ -99,13 +99,11 @@ class PieceCopier {
 
   bool copy_rows(size_t offset, size_t pitch, size_t row_bytes, size_t rows) {
     const Vendor& vendor = device_->vendor();
-    DipuError error;
-    error.message[0] = '\0';
-    const DipuStatus status =
-        vendor->rows->copy(device_->ordinal(), kind_, destination_ + offset, pitch,
-                           source_ + offset, pitch, row_bytes, rows, &error);
-    if (status == DIPU_UNSUPPORTED) return false;
-    if (status != DIPU_OK) vendor.fail("copy memory", status, error);
+    if (!vendor.call_if_supported("copy memory", vendor->rows->copy, device_->ordinal(), kind_,
+                                  destination_ + offset, pitch, source_ + offset, pitch, row_bytes,
+                                  rows)) {
+      return false;
+    }
     bytes_moved += row_bytes * rows;
     return true;
   }
@@ -143,14 +141,11 @@ void copy_queued(const Stream& stream, DipuCopyKind kind, void* destination, con
   const Vendor& vendor = stream.device().vendor();
   const bool can_queue =
       vendor->streams != nullptr && (kind == DIPU_COPY_WITHIN_DEVICE || vendor->pinned != nullptr);
-  DipuError error;
-  error.message[0] = '\0';
-  const DipuStatus status = can_queue && bytes > 0 ? vendor->streams->copy_async(
-                                                         stream.device().ordinal(), stream.native(),
-                                                         kind, destination, source, bytes, &error)
-                                                   : DIPU_UNSUPPORTED;
-  if (status == DIPU_UNSUPPORTED) return copy_blocking(stream, kind, destination, source, bytes);
-  if (status != DIPU_OK) vendor.fail("queue a copy", status, error);
+  const bool is_queued = can_queue && bytes > 0 &&
+                         vendor.call_if_supported("queue a copy", vendor->streams->copy_async,
+                                                  stream.device().ordinal(), stream.native(), kind,
+                                                  destination, source, bytes);
+  if (!is_queued) return copy_blocking(stream, kind, destination, source, bytes);
   bytes_moved += bytes;
 }
 

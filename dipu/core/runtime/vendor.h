@@ -37,6 +37,17 @@ class Vendor {
     return status == DIPU_OK;
   }
 
+  // For a function that may answer DIPU_UNSUPPORTED. Returns false for that, and else is as `call`.
+  template <typename Function, typename... Arguments>
+  [[nodiscard]] bool call_if_supported(const char* action, Function function,
+                                       Arguments... arguments) const {
+    DipuError error;
+    error.message[0] = '\0';
+    const DipuStatus status = function(arguments..., &error);
+    if (status != DIPU_OK && status != DIPU_UNSUPPORTED) fail(action, status, error);
+    return status == DIPU_OK;
+  }
+
   // Throws OutOfMemory or DeviceError.
   [[noreturn]] void fail(const char* action, DipuStatus status, const DipuError& error) const;
 

@@ -109,7 +109,8 @@ typedef struct DipuStreamGroup {
   DipuStatus (*event_elapsed)(int32_t device, DipuEvent start, DipuEvent end, double* milliseconds,
                               DipuError* error);
 
-  /* Queues a copy. Host memory is pinned. Both sides stay valid until the copy has run. */
+  /* Queues a copy. Host memory is pinned. Both sides stay valid until the copy has run. After
+   * DIPU_UNSUPPORTED, this one copy blocks: dipu waits for the stream and calls `copy`. */
   DipuStatus (*copy_async)(int32_t device, DipuStream stream, DipuCopyKind kind, void* destination,
                            const void* source, size_t bytes, DipuError* error);
 } DipuStreamGroup;

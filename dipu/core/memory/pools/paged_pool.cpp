@@ -88,6 +88,10 @@ Chunk* PagedPool::fill(Chunk* hole, size_t bytes) {
     source().map(*pages);
   } catch (...) {
     if (pages != hole) absorb_into_above(pages);
+    if (hole->fills_segment()) {  // No page would ever be released in it, to free the range.
+      remove_hole(hole);
+      source().release_segment(hole);
+    }
     throw;
   }
   if (pages == hole) remove_hole(hole);
