@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_map_only
 
-from tests.ascend.controls import counted_calls, fail_next
+from tests.ascend.controls import counted_calls, fail_next, live
 from tests.kernels.support import by_kernel, on_device, routed
 
 DTYPES = [torch.bool, torch.uint8, torch.int32, torch.int64, torch.float16, torch.bfloat16]
@@ -228,6 +228,20 @@ def test_products_lose_bits_only_where_tf32_is_allowed(switch, multiply):
         switch.allow_tf32 = is_allowed
         error = (by_kernel(partial(multiply, x.cuda())).cpu() / multiply(x) - 1).abs().max()
         assert (error > 3e-6) == is_allowed
+
+
+def test_an_op_that_gets_no_workspace_leaves_no_executor():
+    strided = torch.empty(8, device="cuda")[::2]
+    with torch.cuda.Stream(), counted_calls() as calls:  # This one has nothing cached.
+        torch.cuda.empty_cache()
+        torch.cuda.set_per_process_memory_fraction(0.0)
+        try:
+            with pytest.raises(torch.OutOfMemoryError):
+                strided.zero_()
+        finally:
+            torch.cuda.set_per_process_memory_fraction(1.0)
+    assert calls["aclnnInplaceZeroGetWorkspaceSize"] == 1
+    assert live()["executors"] == 0
 
 
 @pytest.mark.parametrize("function", ["aclnnExpGetWorkspaceSize", "aclnnExp"])

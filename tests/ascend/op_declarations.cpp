@@ -42,7 +42,9 @@ DIPU_PAIR(void, aclIntArray);
 DIPU_PAIR(void, aclBoolArray);
 DIPU_PAIR(void, aclTensorList);
 DIPU_PAIR(void, aclScalarList);
+DIPU_PAIR(void, aclOpExecutor);
 DIPU_ACL_OBJECT_FUNCTIONS(DIPU_CHECK_FUNCTION)
+DIPU_ACL_EXECUTOR_FUNCTIONS(DIPU_CHECK_FUNCTION)
 #endif
 
 }  // namespace dipu::tests

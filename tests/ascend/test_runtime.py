@@ -106,6 +106,7 @@ def test_cann_starts_at_first_use_and_is_finalised_by_who_started_it(stand_in, i
         assert not library.stand_in_is_initialized()
         assert {is_first} or library.aclInit(None) == 0
         x = torch.ones(4, device="cuda", requires_grad=True)
+        assert not library.aclGetRecentErrMsg()
         event = torch.cuda.Stream(1).record_event()
         (x * x).to(1).sum().backward()
     """

@@ -14,6 +14,7 @@ struct Executor {
   Plan plan;
   std::vector<std::pair<const void*, Descriptor>> descriptors;
   uint64_t workspace_bytes;
+  bool is_repeatable = false;
 };
 
 // Handles are numbers that are never used again.
@@ -26,6 +27,14 @@ struct Executors {
 Executors& executors() {
   static auto* const only = new Executors;
   return *only;
+}
+
+// With the lock held.
+Executor& executor_at(const void* handle) {
+  const auto found = executors().alive.find(handle);
+  require(found != executors().alive.end(), kNullArgument,
+          "the executor has been used, or was never made");
+  return found->second;
 }
 
 const Parameter& parameter_of(const Plan& plan, size_t index) {
@@ -350,12 +359,30 @@ Code second_phase(const Op& op, void* workspace, uint64_t bytes, void* executor,
   if (!taken.empty()) add_live(Handle::kExecutor, -1);
   return answer(op.name, [&] {
     require(!taken.empty(), kNullArgument, "the executor has been used, or was never made");
-    const auto& [plan, descriptors, workspace_bytes] = taken.mapped();
+    const auto& [plan, descriptors, workspace_bytes, is_repeatable] = taken.mapped();
+    require(!is_repeatable, kInvalidArgument, "the stand-in launches no repeatable executor");
     require(plan.op == &op, kInvalidArgument, "the executor is another op's");
     for (const auto& [handle, kind] : descriptors) read_descriptor(handle, kind);
     require(bytes >= workspace_bytes && (workspace != nullptr || bytes == 0), kInvalidArgument,
             "the workspace is missing or too small");
     launch(plan, static_cast<char*>(workspace), workspace_bytes, stream_of(stream));
+  });
+}
+
+extern "C" Code aclSetAclOpExecutorRepeatable(void* executor) {
+  return answer(__func__, [&] {
+    const std::scoped_lock lock(executors().mutex);
+    executor_at(executor).is_repeatable = true;
+  });
+}
+
+extern "C" Code aclDestroyAclOpExecutor(void* executor) {
+  return answer(__func__, [&] {
+    const std::scoped_lock lock(executors().mutex);
+    require(executor_at(executor).is_repeatable, kInvalidArgument,
+            "the executor is not repeatable");
+    executors().alive.erase(executor);
+    add_live(Handle::kExecutor, -1);
   });
 }
 
