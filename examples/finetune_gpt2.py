@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 import sys
 import tempfile
 import time
@@ -14,6 +15,7 @@ import torch
 import transformers
 from huggingface_hub import get_hf_file_metadata, hf_hub_url
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 HELD_OUT_BLOCKS = 8
@@ -25,12 +27,24 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def user_path(text: str) -> Path:
+    """The shell leaves the `~` in `--text=~/book.txt` alone."""
+    if not text:
+        raise argparse.ArgumentTypeError("must not be empty")
+    return Path(os.path.expanduser(text))
+
+
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--model", default="distilbert/distilgpt2", help="a model of the hub, or a folder")
-    add("--text", type=Path, help="a UTF-8 file (default: Python's language reference)")
-    add("--output", type=Path, help="the folder to save to (default: a temporary one)")
+    add(
+        "--model",
+        type=os.path.expanduser,
+        default="distilbert/distilgpt2",
+        help="a model of the hub, or a folder",
+    )
+    add("--text", type=user_path, help="a UTF-8 file (default: Python's language reference)")
+    add("--output", type=user_path, help="the folder to save to (default: a temporary one)")
     add("--steps", type=positive, default=40)
     add("--batch-size", type=positive, default=2)
     add("--block-size", type=positive, default=128, help="tokens in each sequence")
@@ -39,13 +53,24 @@ def parse_options() -> argparse.Namespace:
     add("--prompt", default="A function definition")
     add("--new-tokens", type=positive, default=40)
     add("--seed", type=int, default=0)
-    add("--device", default="cuda")
+    add("--device", type=str.lower, default="cuda", help="such as cuda:1 or cpu")
     options = parser.parse_args()
     if options.block_size < 2:
         parser.error("--block-size must be 2 or more, so that there is a token to predict")
     if not 0 < options.learning_rate < math.inf:
         parser.error("--learning-rate must be a number above 0")
+    if not -(2**63) <= options.seed < 2**64:
+        parser.error("--seed must fit in 64 bits")
     return options
+
+
+def check_device(name: str) -> None:
+    if name.startswith("cuda") and not torch.cuda.is_available():
+        sys.exit("No CUDA device is available. To run without one, pass --device cpu.")
+    try:
+        torch.zeros(1).to(name).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        sys.exit(f"Cannot use --device '{name}'. Give one such as cuda, cuda:0 or cpu.\n{error}")
 
 
 def read_text(path: Path | None) -> str:
@@ -77,8 +102,11 @@ def load(source: str) -> tuple[Any, Any]:
         model = AutoModelForCausalLM.from_pretrained(
             source, dtype=torch.float32, local_files_only=offline
         )
-        return model, AutoTokenizer.from_pretrained(source, local_files_only=offline)
-    except (OSError, ValueError) as error:
+        tokenizer = AutoTokenizer.from_pretrained(source, local_files_only=offline)
+        if not tokenizer("text", add_special_tokens=False).input_ids:
+            raise ValueError("The tokenizer's files are missing.")
+        return model, tokenizer
+    except (OSError, ValueError, SafetensorError) as error:
         if is_folder:
             cause = "The folder does not hold a language model and its tokenizer."
         elif offline:
@@ -126,6 +154,8 @@ def train(model: Any, blocks: torch.Tensor, options: argparse.Namespace) -> None
         optimizer.zero_grad()
         elapsed = time.perf_counter() - started
         print(f"step {step}/{options.steps}  loss {loss.item():.6f}  {elapsed:.0f} s", flush=True)
+        if not loss.isfinite():
+            break
 
 
 def generate(model: Any, tokenizer: Any, options: argparse.Namespace) -> str:
@@ -153,8 +183,7 @@ def check_lengths(model: Any, tokenizer: Any, options: argparse.Namespace) -> No
 
 def main() -> None:
     options = parse_options()
-    if options.device.startswith("cuda") and not torch.cuda.is_available():
-        sys.exit("No CUDA device is available. To run without one, pass --device cpu.")
+    check_device(options.device)
     transformers.logging.set_verbosity_error()
     torch.manual_seed(options.seed)
     text = read_text(options.text)
@@ -173,6 +202,8 @@ def main() -> None:
     print(f"Training on {model.device} with {training.numel():,} tokens")
     print(f"Held-out loss before training: {evaluate(model, held_out):.6f}", flush=True)
     train(model, training, options)
+    if not math.isfinite(evaluate(model, held_out[:1])):
+        sys.exit("The training has diverged, so nothing is saved. Lower --learning-rate.")
 
     with tempfile.TemporaryDirectory() as temporary:
         folder = str(options.output or temporary)

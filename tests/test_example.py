@@ -1,7 +1,12 @@
 """examples/finetune_gpt2.py, on a small model made here. CI also runs it on the real one."""
 
+import os
 import re
+import runpy
+import shutil
 import socket
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -58,13 +63,55 @@ def test_losses_equal_the_cpus_without_dropout(small_model, tmp_path):
     assert (tmp_path / "saved" / "model.safetensors").exists()
 
 
-def test_short_text_is_explained(small_model, tmp_path):
-    (tmp_path / "text.txt").write_bytes("\ufeffshort\r\n".encode())
-    result = dipu(
-        "run", EXAMPLE, "--model", small_model, "--text", tmp_path / "text.txt", check=False
-    )
-    assert result.returncode == 1
-    assert "The text has 7 tokens, and two blocks need 256" in result.stderr
+@pytest.fixture
+def refusal(small_model, tmp_path, monkeypatch, capsys):
+    """Runs the example in this process, and gives what it says as it fails."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    Path("text.txt").write_text("Some words to learn. " * 20)
+
+    def run(*flags):
+        common = ["--model", str(small_model), "--text=~/text.txt", "--steps=2"]
+        monkeypatch.setattr(sys, "argv", [EXAMPLE.name, *common, *flags])
+        with pytest.raises(SystemExit) as ending:
+            runpy.run_path(str(EXAMPLE))["main"]()
+        assert ending.value.code
+        return f"{capsys.readouterr().err}{ending.value.code}"
+
+    verbosity = transformers.logging.get_verbosity()
+    yield run
+    transformers.logging.set_verbosity(verbosity)
+
+
+def test_short_text_is_explained(refusal):
+    Path("text.txt").write_bytes("\ufeffshort\r\n".encode())
+    assert "The text has 7 tokens, and two blocks need 256" in refusal()
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--device=gpu", "Cannot use --device 'gpu'"),
+        ("--device=CUDA:9", "invalid device ordinal"),
+        (f"--seed={2**64}", "64 bits"),
+        ("--output=", "must not be empty"),
+    ],
+)
+def test_bad_flag_is_explained(flag, message, refusal):
+    assert message in refusal(flag)
+
+
+def test_incomplete_model_is_explained(refusal, small_model):
+    shutil.copytree(small_model, "bare", ignore=shutil.ignore_patterns("tokenizer*"))
+    shutil.copytree(small_model, "cut")
+    os.truncate("cut/model.safetensors", 3000)
+    for folder in ("bare", "cut"):
+        assert "does not hold a language model and its tokenizer" in refusal(f"--model=~/{folder}")
+
+
+def test_diverged_model_is_not_saved(refusal):
+    assert "diverged" in refusal("--learning-rate=1e30", "--output=~/saved")
+    assert os.listdir("saved") == []
 
 
 def test_unreachable_hub_is_named(tmp_path):
