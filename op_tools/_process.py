@@ -54,7 +54,7 @@ def exit_status() -> int:
 
 def write_report(path: str | os.PathLike[str]) -> None:
     """Writes the results so far as one HTML file. That also happens at exit."""
-    _report.write_html(os.fspath(path), results())
+    _report.write_html(os.path.expanduser(path), results())
 
 
 def reset() -> None:

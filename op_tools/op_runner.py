@@ -86,7 +86,7 @@ class OpRunner:
         device: torch.device | str | None = None,
         modules: Sequence[str] = (),
     ) -> None:
-        self.dir = Path(dir)
+        self.dir = Path(os.path.expanduser(dir))
         self.device = default_device() if device is None else torch.device(device)
         self._input = _capture_format.load(self.dir / "input.pth", self.device)
         self.name = self._input.name

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 import op_tools
 from op_tools._settings import DEFAULTS
 from tests.processes import ROOT
-from tests.tools.support import RESULTS, TOOLS, compared, handled, table_rows, values
+from tests.tools.support import RESULTS, TOOLS, captures, compared, handled, table_rows, values
 
 STEMS = "CAPTURE AUTOCOMPARE DTYPE_CAST FALLBACK OBSERVE OVERFLOW_CHECK TIME_MEASURE"
 TOLERANCE = "AUTOCOMPARE_ERROR_TOLERANCE"
@@ -266,6 +266,16 @@ def test_output_dir_given_as_a_path_may_start_at_home(tmp_path, monkeypatch):
     with op_tools.OpTimeMeasure(output_dir=Path("~/out")):
         values(2)
     assert list(tmp_path.glob("home/out/*/*.csv"))
+
+
+def test_report_and_replay_take_paths_that_start_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    x = values(2)
+    with op_tools.OpCapture():
+        x.neg()
+    op_tools.write_report("~/report.html")
+    assert (tmp_path / "report.html").exists()
+    assert op_tools.op_runner.OpRunner("~" / captures()[0]).run_forward().equal(-x)
 
 
 def test_files_stay_together_when_the_program_changes_directory(tmp_path, monkeypatch):

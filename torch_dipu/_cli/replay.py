@@ -5,6 +5,7 @@ import functools
 import gzip
 import importlib.util
 import json
+import os
 import statistics
 import sys
 import zlib
@@ -51,7 +52,12 @@ def add_parser(commands: Any) -> None:
     )
     parser.add_argument("--device-memory", default="80GiB", metavar="SIZE", help="default: 80GiB")
     parser.add_argument("--json", action="store_true", help="print a line per trace and algorithm")
-    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw memory over time")
+    parser.add_argument(
+        "--plot",
+        type=lambda name: Path(os.path.expanduser(name)),
+        metavar="FILE",
+        help="draw memory over time",
+    )
     parser.set_defaults(command=functools.partial(_replay, parser))
 
 

@@ -59,7 +59,8 @@ def _dlpack(self: torch.Tensor, **options: Any) -> Any:
         _refuse_export()
     if options.get("copy") is False:
         raise BufferError("A device's tensor can reach the CPU only as a copy.")
-    return _export(self.cpu(), **options | {"stream": None, "copy": None})
+    options.update(stream=None, copy=None)
+    return _export(self.cpu(), **options)
 
 
 @functools.wraps(_to_capsule)
