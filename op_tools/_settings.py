@@ -1,5 +1,6 @@
 """The tools' environment variables, their defaults, and which of them outranks which."""
 
+import itertools
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -162,10 +163,11 @@ class Settings:
     def op_list(self, name: str, on_use: Callable[[str], None] | None = None) -> OpList:
         return self._first([name], on_use)
 
-    def cast_map(self, op_word: str, on_use: Callable[[str], None] | None = None) -> CastMap:
-        own = f"{op_word}_{_CASTS}"
-        is_emptied = own in self._users and not self._users[own].parsed
-        return self._first([_CASTS] if is_emptied else [own, _CASTS], on_use)
+    def cast_map(self, op_words: list[str], on_use: Callable[[str], None] | None = None) -> CastMap:
+        """A map that the user has emptied stands for the general one."""
+        own = (f"{word.upper()}_{_CASTS}" for word in op_words)
+        names = itertools.takewhile(lambda n: n not in self._users or self._users[n].parsed, own)
+        return self._first([*names, _CASTS], on_use)
 
     def tolerance(
         self, op_word: str, dtype: torch.dtype, on_use: Callable[[str], None] | None = None

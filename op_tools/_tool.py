@@ -84,6 +84,10 @@ class Tool:
     def _can_handle(self, op: Op, args: Args, kwargs: Kwargs) -> bool:
         return True
 
+    def _cast_words(self, op_word: str) -> list[str]:
+        """The ops whose cast maps apply to this one, in order."""
+        return [op_word]
+
     def _prepare(self) -> None:
         self._given_dir = None
         self._adopt(current_settings())
@@ -98,7 +102,9 @@ class Tool:
             self._given_dir = options.output_dir
         self._announce = announce = None if options.quiet else say_once
         self._shows_location = self._makes_findings or not options.quiet
-        self._cast_map = functools.cache(lambda word: settings.cast_map(word.upper(), announce))
+        self._cast_map = functools.cache(
+            lambda word: settings.cast_map(self._cast_words(word), announce)
+        )
         self._selected: dict[str, bool] = {}
         self._known_tallies: dict[str, Tallies] = {}
         self._settings = settings

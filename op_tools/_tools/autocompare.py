@@ -72,6 +72,11 @@ class OpAutoCompare(Tool):
     def _can_handle(self, op: Op, args: Args, kwargs: Kwargs) -> bool:
         return op.is_repeatable and not op.draws(args, kwargs)
 
+    def _cast_words(self, op_word: str) -> list[str]:
+        # In float32, the CPU's norm of a large tensor is itself beyond the tolerance.
+        is_norm = op_word in ("_foreach_norm", "vector_norm", "linalg_vector_norm")
+        return [op_word, "norm"] if is_norm else [op_word]
+
     def _forward(
         self, call: Call, function: Callable[..., Any], proceed: Proceed, args: Args, kwargs: Kwargs
     ) -> Any:

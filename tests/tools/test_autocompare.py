@@ -284,3 +284,12 @@ def test_stop_names_the_users_line(op, phase):
     assert (raised.value.finding.op, raised.value.finding.phase) == ("torch.tanh", phase)
     assert ("torch.Tensor.sum" in handled(tool)) == (phase == "backward")
     assert failed()
+
+
+@pytest.mark.parametrize("foreach", [True, False])
+def test_accurate_norm_of_a_large_gradient_is_no_finding(foreach):
+    gradient = torch.full((1 << 21,), 0.1, device="cuda")
+    with OpAutoCompare(quiet=True) as tool:
+        norm = torch.nn.utils.get_total_norm([gradient], foreach=foreach)
+    assert norm.item() == pytest.approx(0.1 * 2**10.5, rel=1e-6)
+    assert tool.results.calls and found(tool) == []
