@@ -23,7 +23,8 @@ def files_in(folder):
 
 
 def test_the_guides_steps_lead_from_nothing_to_collectives(tmp_path):
-    output = shell(guide_as_script(), tmp_path, tmp_path / "packages")
+    (folder := tmp_path / "chips [2]").mkdir()
+    output = shell(guide_as_script(), folder, tmp_path / "packages")
     assert len(re.findall("^mychip passes", output, re.MULTILINE)) == 4
     for check in ("memory.threads", "model.train", "streams.order", "collectives.all_reduce"):
         assert f"passed    {check}" in output
@@ -34,6 +35,7 @@ def test_the_guides_steps_lead_from_nothing_to_collectives(tmp_path):
 
 def test_project_is_short_and_takes_the_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    (tmp_path / ".git").mkdir()
     assert generate("my-chip2", ".") == 0
     (source,) = tmp_path.rglob("*.c")
     assert len(source.read_text().splitlines()) <= 120

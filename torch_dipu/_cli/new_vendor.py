@@ -37,7 +37,7 @@ def _new_vendor(parser: argparse.ArgumentParser, options: argparse.Namespace) ->
         )
     folder = Path(os.path.expanduser(options.folder or name))
     try:
-        if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
+        if os.path.lexists(folder) and not _is_empty(folder):
             parser.error(f"{folder} is in the way. Give a new or empty folder as DIR.")
         built = built_folder()
         if (built / "vendors" / f"libdipu_{name}.so").exists():
@@ -49,6 +49,11 @@ def _new_vendor(parser: argparse.ArgumentParser, options: argparse.Namespace) ->
     print(f"Wrote {folder / 'src' / 'vendor.c'} and the project around it. Next:\n")
     print(f"    pip install {target}\n    dipu conform {name}")
     return 0
+
+
+def _is_empty(folder: Path) -> bool:
+    """A new repository counts as empty."""
+    return folder.is_dir() and all(entry.name == ".git" for entry in folder.iterdir())
 
 
 def _files(name: str, include: Path) -> dict[str, bytes]:
