@@ -47,8 +47,7 @@ struct NotRun : std::runtime_error {
 // The vendor in this library is loaded at first use.
 void use_library(const char* path);
 const Vendor& table();
-// The vendor's numbers of the devices that the user lets dipu see. The first call starts the
-// driver.
+// The vendor's numbers of the visible devices. The first call starts the driver.
 const std::vector<int32_t>& devices();
 inline int32_t first_device() { return devices().front(); }
 DipuDeviceInfo info_of(int32_t device);

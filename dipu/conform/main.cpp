@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstdio>
+#include <cstdlib>
 
 #include "dipu/conform/check.h"
 #include "dipu/conform/supervisor.h"
@@ -11,11 +13,17 @@
 namespace dipu::conform {
 namespace {
 
-constexpr Check kLastCheck = {"devices.finalize", "finalize", "It returns, with all streams idle.",
-                              [] {
-                                devices();
-                                finalize_if_started();
-                              }};
+// The library's destructors and exit handlers run too. The exit status is the verdict.
+[[noreturn]] void check_exit() {
+  devices();
+  finalize_if_started();
+  tell({"exiting"});
+  std::exit(0);
+}
+
+constexpr Check kLastCheck = {"devices.finalize", "finalize",
+                              "It returns, with all streams idle, and the process can then exit.",
+                              check_exit};
 
 std::vector<Check> all_checks() {
   std::vector<Check> all;
@@ -67,6 +75,7 @@ int run_program(std::span<char*> arguments) {
 
 // NOLINTNEXTLINE(bugprone-exception-escape): the supervisor reports an abort with its message.
 int main(int count, char** arguments) {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);  // A hung vendor must not keep the device.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);                // A hung vendor must not keep the device.
+  (void)std::setvbuf(stdout, nullptr, _IONBF, 0);  // What the vendor prints must outlive a failure.
   return dipu::conform::run_program({arguments + 1, arguments + count});
 }

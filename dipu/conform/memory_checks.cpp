@@ -10,7 +10,10 @@ constexpr auto kBlockSizes = std::to_array<size_t>({1, 7, 100, 512, 4097, kMiB +
 
 void check_round_trip() {
   const Buffer block(Place::kDevice, 4 * kKiB);
-  const Bytes sent = block.scramble();
+  const Buffer host(Place::kHost, block.size());
+  const Bytes sent = host.scramble();
+  DIPU_MUST(copy, first_device(), DIPU_COPY_HOST_TO_DEVICE, block.at(), host.at(), host.size());
+  expect_bytes("copy", "in the source of a copy to the device", host.read(), sent);
   expect_bytes("copy", "after a copy to the device and back", block.read(), sent);
 }
 
@@ -82,10 +85,15 @@ void check_host_access() {
 // No request is made that could succeed, so the device never fills.
 void check_out_of_memory() {
   const int32_t device = first_device();
-  const size_t bytes = info_of(device).total_memory + (64 * kMiB);
+  const size_t total = info_of(device).total_memory;
+  const size_t bytes = total + (64 * kMiB);
   void* address = nullptr;
   for (int i = 0; i < 2; ++i) {
-    DIPU_ASK(allocate, device, bytes, &address).must_be(DIPU_OUT_OF_MEMORY);
+    const Reply reply = DIPU_ASK(allocate, device, bytes, &address);
+    if (reply.status == DIPU_OK) {
+      wrong("allocate", concat("it gave ", bytes, " bytes, and total_memory is ", total, " bytes"));
+    }
+    reply.must_be(DIPU_OUT_OF_MEMORY);
     check_round_trip();
   }
 }

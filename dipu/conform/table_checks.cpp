@@ -94,6 +94,7 @@ void check_locations() {
 
 void check_kernel_list() {
   DIPU_NEED(kernels);
+  if (table()->streams != nullptr) tell({"fact", "has_streams", "true"});
   std::set<std::string> names;
   for (const DipuKernel* listed : listed_kernels()) {
     const DipuKernel kernel = widen(*listed);
@@ -147,7 +148,8 @@ void check_intent() {
 
 constexpr auto kTableChecks = std::to_array<Check>({
     {"table.loads", "dipu_vendor_open",
-     "The table has this major version, the five functions, and each group whole or not at all.",
+     "The library loads. Its table has `struct_size`, `abi_major`, a name and the five functions, "
+     "and a group has `struct_size` and all of its functions.",
      [] { table(); }},
     {"table.present", "present", "The hardware is here, and can be used.",
      [] {

@@ -14,6 +14,8 @@ from torch_dipu._conform.supervisor import FAILURES
 from torch_dipu._extension import load_extension
 
 BUILT = load_extension()
+# A slow link keeps a backlog pending, and sim's own race check would find the flaws first.
+UNGUARDED_SIM = {"DIPU_SIM_LINK_SPEED": "256MiB", "DIPU_SIM_ON_RACE": "ignore"}
 
 
 def library_of(name):

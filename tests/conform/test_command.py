@@ -1,12 +1,30 @@
 """`dipu conform` as a whole. tests/long/test_conform.py runs all of it on each vendor."""
 
-from tests.conform.support import conform, library_of
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.conform.support import UNGUARDED_SIM, conform, library_of
 from tests.processes import build_vendor, dipu
+
+
+@pytest.fixture(scope="module")
+def broken(tmp_path_factory):
+    """Its path has a tab, and is not UTF-8."""
+    folder = tmp_path_factory.mktemp("broken") / os.fsdecode(b"my\tchip\xe9")
+    folder.mkdir()
+    return build_vendor(folder, source="broken")
 
 
 def test_each_wrong_kernel_is_named_with_its_rule(tmp_path):
     library = build_vendor(tmp_path, source="wrong_kernels")
-    status, findings, checks = conform(library, "--only", "kernels", BROKEN_BASE=library_of("host"))
+    variables = {"BROKEN_BASE": library_of("sim"), **UNGUARDED_SIM}
+    status, findings, checks = conform(library, "--only", "kernels", **variables)
     assert (status, findings["passed"], findings["format_version"]) == (1, False, 1)
     assert findings["info"]["devices"][0]["total_memory"] > 0
     for op, verdict, words in [
@@ -18,6 +36,10 @@ def test_each_wrong_kernel_is_named_with_its_rule(tmp_path):
         ("asinh", "wrong", "promises that no argument was written"),
         ("roll", "untested", "this PyTorch has aten::roll(Tensor self, SymInt"),
         ("tan", "absent", "declined"),
+        ("sigmoid", "wrong", "with large values"),
+        ("sinh", "wrong", "queues its work on the call's stream"),
+        ("cosh", "wrong", "not `aten::cosh(Tensor self) -> Tensor`"),
+        ("log", "wrong", "its op's whole schema"),
         ("uniform_", "wrong", "determine all of a kernel's random numbers"),
         ("exp", "crashed", "Aborted while running aten::exp(float32["),
     ]:
@@ -26,11 +48,41 @@ def test_each_wrong_kernel_is_named_with_its_rule(tmp_path):
         assert words in check["rule"] + check["detail"]
 
 
-def test_vendor_that_crashes_dipu_is_still_reported(tmp_path):
+def test_vendor_that_crashes_dipu_is_still_reported(broken):
     flaw = {"BROKEN_BASE": library_of("sim"), "BROKEN_FLAW": "crashes_at_start"}
-    run = dipu("conform", build_vendor(tmp_path, source="broken"), check=False, **flaw)
+    run = dipu("conform", broken, check=False, **flaw)
     assert run.returncode == 1
     assert "CRASHED: device_count, in the check devices.count" in run.stdout
+    assert "processes printed:\n  opening the card\n" in run.stdout
+
+
+@pytest.mark.parametrize(
+    "stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda each: each.name
+)
+def test_stopped_command_reports_and_leaves_no_process(stop, broken, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    flaw = {"BROKEN_BASE": library_of("sim"), "BROKEN_FLAW": "hangs_at_start", "BROKEN_PIPE": pipe}
+    command = subprocess.Popen(
+        [sys.executable, "-m", "torch_dipu", "conform", "--json", broken],
+        env=os.environ | flaw,
+        stdout=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # Background jobs lack it.
+    )
+    with command, pipe.open() as hung_vendor:
+        hung = int(hung_vendor.readline())
+        command.send_signal(stop)
+        report = command.communicate()[0]
+        if not select.select([hung_vendor], [], [], 60)[0]:
+            os.kill(hung, signal.SIGKILL)
+            pytest.fail("The vendor's process has outlived the command.")
+    if stop != signal.SIGKILL:
+        assert (command.returncode, json.loads(report)["passed"]) == (128 + stop, False)
+
+
+def test_machine_without_the_chip_has_nothing_to_check(tmp_path):
+    status, findings, checks = conform(build_vendor(tmp_path, "ABSENT"))
+    assert (status, findings["passed"], checks) == (2, False, {})
+    assert "no card" in findings["error"]
 
 
 def test_unknown_vendor_is_an_error_with_a_report():

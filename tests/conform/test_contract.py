@@ -1,13 +1,14 @@
 """The contract's checks pass the vendors that ship, and name the flaw of each broken one."""
 
 import os
+import re
 import shlex
 import subprocess
 
 import pytest
 
 from tests.ascend import install as cann
-from tests.conform.support import contract, failures_of, groups_passed, library_of
+from tests.conform.support import UNGUARDED_SIM, contract, failures_of, groups_passed, library_of
 from tests.cuda import launcher as nvidia
 from tests.processes import ROOT, build_vendor
 
@@ -63,16 +64,16 @@ def with_collectives(tmp_path_factory):
 
 
 def flawed(broken, flaw, only, base=None, **options):
-    # A slow link keeps the backlog pending, and sim's own race check would find the flaws first.
-    slow = {"DIPU_SIM_LINK_SPEED": "256MiB", "DIPU_SIM_ON_RACE": "ignore"}
     base = base or library_of("host" if flaw == "shares_nothing" else "sim")
-    return contract(broken, only, BROKEN_BASE=base, BROKEN_FLAW=flaw, **slow, **options)
+    return contract(broken, only, BROKEN_BASE=base, BROKEN_FLAW=flaw, **UNGUARDED_SIM, **options)
 
 
 @pytest.mark.parametrize(
     ("flaw", "check", "status", "function", "rule"),
     [
         ("starts_thread", "table.starts_nothing", "wrong", "dipu_vendor_open", "No thread starts"),
+        ("crashes_at_exit", "devices.finalize", "crashed", "finalize", "can then exit"),
+        ("copies_backwards", "memory.round_trip", "wrong", "copy", "come back unchanged"),
         ("misaligns", "memory.alignment", "wrong", "allocate", "keeps the device's alignment"),
         ("drops_tail", "memory.unaligned_copy", "wrong", "copy", "takes any size"),
         ("overruns", "memory.guard_bytes", "wrong", "copy", "nothing outside its destination"),
@@ -100,6 +101,11 @@ def test_broken_vendor_fails_first_by_the_right_rule(broken, flaw, check, status
 def test_the_wrapper_itself_breaks_nothing(broken):
     checks = ["table", "memory", "rows", "streams.finish", "streams.wait_event", "streams.timeout"]
     assert not failures_of(flawed(broken, "none", checks))
+
+
+def test_total_in_the_wrong_unit_is_shown(broken):
+    (failure,) = failures_of(flawed(broken, "counts_mebibytes", ["memory.out_of_memory"]))
+    assert re.search(r"total_memory is \d{3,6} bytes", failure.detail)
 
 
 def test_checks_go_on_after_a_crash(broken):

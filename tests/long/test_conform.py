@@ -1,5 +1,7 @@
 """All of `dipu conform` on each vendor that ships, and all of the programs on a generated one."""
 
+from collections import Counter
+
 import pytest
 
 from tests.ascend import install as cann
@@ -16,7 +18,8 @@ VARIABLES = {"host": dict, "sim": dict, "cuda": nvidia.variables, "ascend": cann
 def test_vendor_that_ships_passes(vendor):
     status, findings, checks = conform(vendor, **VARIABLES[vendor]())
     remarkable = [each for each in checks.values() if each["status"] not in ("passed", "absent")]
-    print(f"{vendor}: {len(checks)} checks in {findings['seconds']} s")
+    counts = Counter(each["status"] for each in checks.values())
+    print(f"{vendor}: {dict(counts)} in {findings['seconds']} s")
     assert (status, remarkable) == (0, [])
     assert not [line for line in findings["output"] if "stand-in:" in line]
 

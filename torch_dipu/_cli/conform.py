@@ -4,13 +4,21 @@ import argparse
 import functools
 import json
 import math
+import signal
+import subprocess
 import sys
 from typing import Any
 
 from torch_dipu._conform import report
 from torch_dipu._conform.suite import Suite, UsageError
 
-_INTERRUPTED = 130
+
+class _Stopped(BaseException):
+    """Like KeyboardInterrupt, for SIGTERM."""
+
+
+def _stop(*_: object) -> None:
+    raise _Stopped
 
 
 def add_parser(commands: Any) -> None:
@@ -49,19 +57,24 @@ def _conform(parser: argparse.ArgumentParser, options: argparse.Namespace) -> in
         return work(options.worker)
     if not 0 < options.timeout < math.inf:
         parser.error("--timeout takes a number of seconds above 0")
+    signal.signal(signal.SIGTERM, _stop)  # As from a CI job's time limit, which wants the report.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     only = [name.strip() for names in options.only for name in names.split(",") if name.strip()]
     progress = report.Progress(sys.stderr if options.json else sys.stdout)
     suite = Suite(options.vendor, only, options.timeout, progress.show)
     try:
         suite.run()
+        status = int(not suite.has_passed)
     except UsageError as error:
-        suite.error = str(error)
+        suite.error, status = str(error), 2
+    except (OSError, subprocess.SubprocessError) as error:
+        suite.error, status = f"The checks cannot run: {error}", 2
     except KeyboardInterrupt:
-        suite.error = "It was interrupted."
-        _conclude(suite, progress, options.json)
-        return _INTERRUPTED
+        suite.error, status = "It was interrupted.", 128 + signal.SIGINT
+    except _Stopped:
+        suite.error, status = "It was terminated.", 128 + signal.SIGTERM
     _conclude(suite, progress, options.json)
-    return 2 if suite.error else int(not suite.has_passed)
+    return status
 
 
 def _conclude(suite: Suite, progress: report.Progress, as_json: bool) -> None:
@@ -69,6 +82,6 @@ def _conclude(suite: Suite, progress: report.Progress, as_json: bool) -> None:
     if as_json:
         print(json.dumps(findings, indent=2))
     if suite.results:
-        progress.write("\n".join(report.conclusion(findings)))
+        progress.write("\n".join(report.conclusion(findings, suite.passed_over)))
     if suite.error:
         print(f"dipu: {suite.error}", file=sys.stderr)

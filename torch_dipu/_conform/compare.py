@@ -56,6 +56,15 @@ def _comparable(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.float() if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
 
 
+def _mismatch(actual: torch.Tensor, expected: torch.Tensor, differs: torch.Tensor) -> MismatchError:
+    def show(tensor: torch.Tensor) -> str:
+        style = ".7g" if tensor.is_floating_point() else ""
+        return ", ".join(format(value, style) for value in tensor[differs][:4].tolist())
+
+    where = f"{differs.sum()} of {differs.numel()} differ, first {differs.nonzero()[0].tolist()}"
+    return MismatchError(f"values are {show(actual)}, not {show(expected)} ({where})")
+
+
 def compare_values(
     actual: torch.Tensor,
     expected: torch.Tensor,
@@ -66,15 +75,14 @@ def compare_values(
     if actual.dtype == expected.dtype and torch.equal(actual, expected):
         return
     if not actual.is_floating_point():
-        differs = actual != expected
-        raise MismatchError(f"values are {actual[differs][:4]}, not {expected[differs][:4]}")
+        raise _mismatch(actual, expected, actual != expected)
     tolerance = tolerances.get(precision or actual.dtype, 0)
     actual, expected = actual.double(), expected.to(actual.dtype).double()
     if expected.numel() > 0:
         tolerance *= max(1, expected.nan_to_num(0, 0, 0).abs().max().item())
     is_close = torch.isclose(actual, expected, rtol=0, atol=tolerance, equal_nan=True)
     if not is_close.all():
-        raise MismatchError(f"values are {actual[~is_close][:4]}, not {expected[~is_close][:4]}")
+        raise _mismatch(actual, expected, ~is_close)
 
 
 @dataclass

@@ -13,6 +13,7 @@ from torch_dipu._conform.supervisor import FAILURES, Result
 
 _FORMAT_VERSION = 1
 _KERNELS_SHOWN = 10
+_OUTPUT_LINES_SHOWN = 10
 
 # The groups that a chip gains from, most useful first.
 _GAINS = {
@@ -51,7 +52,8 @@ class Progress:
     def write(self, text: str) -> None:
         """A vendor's words may hold anything, and must not steer the terminal."""
         shown = "".join(c if c.isprintable() or c == "\n" else "?" for c in text)
-        print(shown, file=self._stream, flush=True)
+        encoding = self._stream.encoding
+        print(shown.encode(encoding, "replace").decode(encoding), file=self._stream, flush=True)
 
 
 def findings_of(suite: Suite) -> dict[str, Any]:
@@ -75,14 +77,19 @@ def findings_of(suite: Suite) -> dict[str, Any]:
     }
 
 
-def conclusion(findings: dict[str, Any]) -> Iterator[str]:
+def conclusion(findings: dict[str, Any], passed_over: str) -> Iterator[str]:
     yield ""
     for check in findings["checks"]:
         if check["status"] in FAILURES:
             yield f"{check['status'].upper()}: {check['function']}, in the check {check['name']}"
             yield f"  Rule:  {check['rule']}"
             yield f"  Found: {check['detail']}\n"
-    yield from (f"{line}\n" for line in findings["output"] if "; not " in line and "using" in line)
+    output = [line for line in findings["output"] if not line.startswith("dipu: using vendor")]
+    if output and not findings["passed"]:
+        yield "The last that the vendor's processes printed:"
+        yield "".join(f"  {line}\n" for line in output[-_OUTPUT_LINES_SHOWN:])
+    if passed_over:
+        yield f"dipu chose {findings['vendor']}, and not {passed_over}\n"
     counts = Counter(check["status"] for check in findings["checks"])
     verdict = "passes" if findings["passed"] else "is not done" if findings["error"] else "FAILS"
     yield (

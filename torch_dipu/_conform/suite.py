@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -67,12 +68,13 @@ class Suite:
         self.results: list[Result] = []
         self.info: dict[str, Any] | None = None
         self.library: str | None = None
+        self.passed_over = ""  # The vendors that dipu could not use instead, and why.
         self.error: str | None = None
         self.started = time.monotonic()
         self._on_result = on_result
         self._planned: set[str] = set()
-        self._environment = dict(os.environ)
-        self._environment["DIPU_AUTOLOAD"] = ""
+        # Unbuffered, what a vendor prints outlives a crash.
+        self._environment = {**os.environ, "DIPU_AUTOLOAD": "", "PYTHONUNBUFFERED": "1"}
         if vendor:
             self._environment["DIPU_VENDOR"] = vendor
 
@@ -91,20 +93,27 @@ class Suite:
                     "run prints, or their first parts, such as memory."
                 )
 
-    def _fact(self, name: str) -> str | None:
-        return next((text for each, text in self.supervisor.notes("fact") if each == name), None)
+    def _fact(self, name: str) -> Any:
+        """Facts are JSON, which keeps any path as it is. None if no process has told this one."""
+        facts = self.supervisor.notes("fact")
+        return next((json.loads(text) for each, text in facts if each == name), None)
 
     def _survey(self) -> Path:
         """Finds the vendor as `import torch_dipu` would. Returns the contract's program."""
         (result,) = self.supervisor.run(_WORKER, self._environment, [_INFO])
-        self.info = json.loads(self._fact("info") or "null")
+        self.info = self._fact("info")
         self.library = self._fact("library")
-        if self.library is None:
-            advice = "" if result.status == "wrong" else ". Name one VENDOR to find the cause."
+        if self.library is None or result.status == "absent":
+            has_died = result.status in ("crashed", "hung")
+            advice = ". Name one VENDOR to find the cause." if has_died else ""
             raise UsageError(f"There is no vendor to check: {result.detail}{advice}")
+        choice = (each for each in self.supervisor.output if each.startswith("dipu: using vendor"))
+        self.passed_over = next(choice, "").partition("; not ")[2]
+        if self.passed_over:
+            result = replace(result, detail=f"{result.detail}; not {self.passed_over}")
         self._planned.add(result.name)
         self._add(result)
-        return Path(str(self._fact("built")), "bin", "dipu_contract")
+        return Path(self._fact("built"), "bin", "dipu_contract")
 
     def check_contract(self, program: Path, library: str) -> None:
         # Vendors whose devices are a setting get two, so that there are peers and ranks.
@@ -117,7 +126,7 @@ class Suite:
         # The checks of one process go first, and count the devices.
         rows.sort(key=lambda row: row[-1] != "one")
         for kind, group in itertools.groupby(rows, key=lambda row: row[-1]):
-            devices = int(self._fact("devices") or 1)
+            devices = self._fact("devices") or 1
             team = _MOST_RANKS if devices >= _MOST_RANKS else min(devices, 2)
             ranks = {"one": 1, "two": 2, "one per device": team}[kind]
             checks = [Check(*row[:-1]) for row in group]
@@ -135,7 +144,8 @@ class Suite:
         checks = [check for check in checks if self._is_wanted(check.name)]
         self._planned.update(check.name for check in checks)
         with tempfile.NamedTemporaryFile("w", encoding="utf-8") as offers:
-            json.dump({"kernels": kernels, "formats": tilings}, offers)
+            has_streams = bool(self._fact("has_streams"))
+            json.dump({"kernels": kernels, "formats": tilings, "has_streams": has_streams}, offers)
             offers.flush()
             environment = self._environment | _FOR_OPS | {"_DIPU_CONFORM_OFFERS": offers.name}
             self._run(_WORKER, environment, checks, _FOUNDATIONS + _NEEDED_BY_OPS)

@@ -8,6 +8,7 @@ The processes write lines of tab-separated fields to the descriptor in _DIPU_CON
     wrong DETAIL FUNCTION RULE      An empty field stands for the check's own.
     differs DETAIL FUNCTION RULE    Wrong, but the process can go on.
     blocked DETAIL                  Untested, and the process has ended.
+    exiting                         Passed, if the process now ends with status 0.
 
 Any other line is a note for the caller. dipu/conform/supervisor.h is the other side.
 """
@@ -101,6 +102,9 @@ class _Processes(contextlib.ExitStack):
         )
         return f"the process ended {how}"
 
+    def have_succeeded(self) -> bool:
+        return all(process.poll() == 0 for process in self._ranks)
+
     def next_event(self, seconds: float) -> list[str]:
         """The next line's fields, or else `crashed` or `hung` and what happened."""
         deadline = time.monotonic() + seconds
@@ -165,6 +169,11 @@ class Supervisor:
                 has_begun, doing = True, ""
             elif kind == "doing":
                 doing = fields[0]
+            elif kind == "exiting":
+                doing = "exiting"
+            elif kind == "crashed" and doing == "exiting" and processes.have_succeeded():
+                yield Result.of(waiting.popleft(), "passed", "")
+                return
             elif kind in ("passed", "absent", "untested", "differs"):
                 yield Result.of(waiting.popleft(), kind.replace("differs", "wrong"), *fields)
             elif kind in ("wrong", "blocked"):

@@ -1,8 +1,10 @@
 """The process in which the checks that need PyTorch run."""
 
 import contextlib
+import ctypes
 import json
 import os
+import signal
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,8 +13,12 @@ from pathlib import Path
 from torch_dipu._cli import info
 from torch_dipu._conform.events import VerdictError, tell
 
+_PR_SET_PDEATHSIG = 1
+
 
 def work(names: Sequence[str]) -> int:
+    # A hung vendor must not keep the device after `dipu conform` is killed.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     built = info.built_folder()
     checks = (
         {"dipu.info": partial(_survey, built)} if "dipu.info" in names else _checks_of_ops(names)
@@ -28,22 +34,36 @@ def work(names: Sequence[str]) -> int:
     return 0
 
 
+def _lacks_hardware(library: str) -> bool:
+    """Whether the vendor says that this machine has no such chip, which breaks no rule."""
+    from torch_dipu import _C
+
+    with contextlib.suppress(RuntimeError):  # The contract's checks say why it does not load.
+        is_present, is_noteworthy, _ = _C.Vendor(os.fsencode(library)).presence()
+        return not is_present and not is_noteworthy
+    return False
+
+
 def _survey(built: Path) -> str:
     from torch_dipu._settings import setting
     from torch_dipu._vendors import library_of
 
-    tell("fact", "built", str(built))
+    tell("fact", "built", json.dumps(str(built)))
+    library = None
     with contextlib.suppress(Exception):  # The report below names the cause.
         library = library_of(setting("DIPU_VENDOR") or "")
-        if library and os.path.exists(library):
-            tell("fact", "library", library)
+    if library and os.path.isfile(library):
+        tell("fact", "library", json.dumps(library))
     report = info.gather()
     tell("fact", "info", json.dumps(report))
     for vendor in report["vendors"]:
         if vendor["chosen"]:
-            tell("fact", "library", vendor["path"])
+            tell("fact", "library", json.dumps(vendor["path"]))
     if report["error"]:
-        raise VerdictError("wrong", report["error"])
+        is_absent = library and _lacks_hardware(library)
+        raise VerdictError("absent" if is_absent else "wrong", report["error"])
+    if not report["devices"] and "CUDA_VISIBLE_DEVICES" in os.environ:
+        raise VerdictError("absent", "CUDA_VISIBLE_DEVICES hides every device. Unset it.")
     names = [device["name"] for device in report["devices"]]
     listed = ", ".join(f"{names.count(name)} x {name}" for name in dict.fromkeys(names))
     return f"{report['vendor']} has {listed or 'no device'}; PyTorch {report['torch']}"
@@ -69,5 +89,6 @@ def _checks_of_ops(names: Sequence[str]) -> dict[str, Callable[[], str]]:
     if offers["kernels"].keys() & names:
         from torch_dipu._conform.kernels import check_kernel  # Its samples are slow to import.
 
-        checks |= {name: partial(check_kernel, *row) for name, row in offers["kernels"].items()}
+        for name, row in offers["kernels"].items():
+            checks[name] = partial(check_kernel, *row, has_streams=offers["has_streams"])
     return checks
