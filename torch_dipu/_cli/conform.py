@@ -58,7 +58,6 @@ def _conform(parser: argparse.ArgumentParser, options: argparse.Namespace) -> in
     if not 0 < options.timeout < math.inf:
         parser.error("--timeout takes a number of seconds above 0")
     signal.signal(signal.SIGTERM, _stop)  # As from a CI job's time limit, which wants the report.
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     only = [name.strip() for names in options.only for name in names.split(",") if name.strip()]
     progress = report.Progress(sys.stderr if options.json else sys.stdout)
     suite = Suite(options.vendor, only, options.timeout, progress.show)

@@ -59,7 +59,7 @@ def _comparable(tensor: torch.Tensor) -> torch.Tensor:
 def _mismatch(actual: torch.Tensor, expected: torch.Tensor, differs: torch.Tensor) -> MismatchError:
     def show(tensor: torch.Tensor) -> str:
         style = ".7g" if tensor.is_floating_point() else ""
-        return ", ".join(format(value, style) for value in tensor[differs][:4].tolist())
+        return f"tensor([{', '.join(format(x, style) for x in tensor[differs][:4].tolist())}])"
 
     where = f"{differs.sum()} of {differs.numel()} differ, first {differs.nonzero()[0].tolist()}"
     return MismatchError(f"values are {show(actual)}, not {show(expected)} ({where})")

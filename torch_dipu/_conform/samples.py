@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import math
 import random
 import re
 from collections import defaultdict
@@ -34,6 +35,7 @@ _ENTRIES_PER_OP = 6
 _FOREACH = ("unary", "binary", "pointwise", "reduce", "other")
 _ENTRIES = database.op_db + [e for k in _FOREACH for e in getattr(database, f"foreach_{k}_op_db")]
 _BY_NAME = {entry.full_name: entry for entry in _ENTRIES}
+_OPTIMIZER_OPS = ("aten::_fused_", "aten::_amp_")  # PyTorch's samples have few of them.
 _FUSED_STEPS: list[tuple[type[torch.optim.Optimizer], dict[str, Any]]] = [
     (torch.optim.Adam, {}),
     (torch.optim.Adam, {"amsgrad": True, "weight_decay": 0.1, "maximize": True}),
@@ -169,6 +171,19 @@ def _take_fused_steps(dtype: torch.dtype) -> None:
                 optimizer.step()
 
 
+def _scale_gradients(dtype: torch.dtype) -> None:
+    """A step with a gradient that is not finite lowers the scale, and two without one raise it."""
+    scale, good_steps = torch.tensor(8.0).cuda(), torch.tensor(0, dtype=torch.int32).cuda()
+    for last in (1, math.inf, 1, 1, math.nan, -math.inf):
+        grads = [torch.randn(shape, dtype=dtype) for shape in [(5, 3), (2, 67)]]
+        grads[-1][-1, -1] = last
+        found = torch.tensor(0.0).cuda()
+        torch._amp_foreach_non_finite_check_and_unscale_(
+            [each.cuda() for each in grads], found, scale.reciprocal()
+        )
+        torch._amp_update_scale_(scale, good_steps, found, 2.0, 0.5, 2)
+
+
 def _train(dtype: torch.dtype) -> Callable[[], object]:
     network = model.transformer(words=101, width=48).to("cuda", dtype)
     return model.trainer(network, torch.randint(101, (2, 34)).cuda())
@@ -203,11 +218,14 @@ def _own_calls(dtype: torch.dtype) -> dict[OpOverload, list[Arguments]]:
     counts: dict[OpOverload, Iterator[int]] = defaultdict(itertools.count)
 
     def is_wanted(op: OpOverload) -> bool:
-        return not op.is_view and next(counts[op]) < (8 if "::_fused_" in op.name() else 2)
+        return not op.is_view and next(counts[op]) < (
+            8 if op.name().startswith(_OPTIMIZER_OPS) else 2
+        )
 
     works = _missing_calls(dtype)
     if dtype in (torch.float32, torch.float16, torch.bfloat16):
-        works = [_train(dtype), functools.partial(_take_fused_steps, dtype), *works]
+        steps = [functools.partial(each, dtype) for each in (_take_fused_steps, _scale_gradients)]
+        works = [_train(dtype), *steps, *works]
     for work in works:
         for op, arguments in _overhear(work, is_wanted):
             calls[op].append(arguments)
@@ -223,7 +241,7 @@ def _entries_for(op: OpOverload) -> tuple[list[Any], bool]:
     for dtype in (torch.float32, torch.int64):
         if next(_from_entries(op, named, dtype, has_backward), None):
             return named, has_backward
-    if "::_fused_" in stem and _own_calls(torch.float32)[op]:
+    if stem.startswith(_OPTIMIZER_OPS) and _own_calls(torch.float32)[op]:
         return [], False
     reaching = _entries_by_stem().get(stem, [])
     return random.Random(stem).sample(reaching, len(reaching)), True
