@@ -1,5 +1,6 @@
-"""Runs programs in fresh processes, for what is fixed when torch_dipu is imported."""
+"""Runs programs in processes of their own, for what is fixed when torch_dipu is imported."""
 
+import functools
 import os
 import shlex
 import subprocess
@@ -7,23 +8,39 @@ import sys
 import textwrap
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+from tests.launcher import ROOT, TIMEOUT_SECONDS, Launcher, with_variables
+
 PROGRAMS = ROOT / "tests" / "programs"
-TIMEOUT_SECONDS = 600
+# Python and torch read these as they start, which the launcher has done already.
+READ_AT_START = ("ATEN_", "DIPU_AUTOLOAD", "GLIBC_", "LANG", "LC_", "LD_", "MKL_", "OMP_")
+READ_AT_START += ("PYTHON", "PYTORCH_", "TORCH_")
+
+_launcher = functools.cache(Launcher)
 
 
-def python(*arguments, check=True, cwd=None, **variables):
-    """Runs Python. A variable given as None is unset. With `check`, it must exit with 0."""
-    environment = {k: str(v) for k, v in (os.environ | variables).items() if v is not None}
-    result = subprocess.run(
-        [sys.executable, *map(str, arguments)],
-        env=environment,
-        cwd=cwd,
-        capture_output=True,
-        text=True,
-        errors="replace",
-        timeout=TIMEOUT_SECONDS,
-    )
+def _start_up_of(environment):
+    return {name: value for name, value in environment.items() if name.startswith(READ_AT_START)}
+
+
+def python(*arguments, check=True, cwd=None, fresh=False, finalizes=True, **variables):
+    """Runs Python. A variable given as None is unset. With `check`, it must exit with 0.
+
+    Unless it is `fresh`, or its variables need that, it finds torch imported already.
+    """
+    arguments = list(map(str, arguments))
+    environment = with_variables(os.environ, variables)
+    if fresh or _start_up_of(environment) != _start_up_of(_launcher().environment):
+        result = subprocess.run(
+            [sys.executable, *arguments],
+            env=environment,
+            cwd=cwd,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=TIMEOUT_SECONDS,
+        )
+    else:
+        result = _launcher().python(arguments, environment, cwd or os.getcwd(), finalizes)
     assert not check or result.returncode == 0, f"{result.stdout}\n{result.stderr}"
     return result
 
@@ -32,13 +49,27 @@ def python_code(code, **options):
     return python("-c", textwrap.dedent(code), **options)
 
 
+def forked_code(*parts, **options):
+    """Runs the parts in turn, and leaves without taking the interpreter down, which is slow."""
+    return python("-c", "\n".join(map(textwrap.dedent, parts)), finalizes=False, **options)
+
+
 def dipu(*arguments, **options):
-    return python("-m", "torch_dipu", *arguments, **options)
+    return python("-m", "torch_dipu", *arguments, fresh=True, **options)
 
 
-def run_program(path, **variables):
-    """Runs one of tests/programs, which passes by printing "ok" last."""
-    result = dipu("run", path, **variables)
+def run_program(path, fresh=False, **variables):
+    """Runs one of tests/programs, which passes by printing "ok" last.
+
+    A `fresh` one goes through `dipu run`. The others take its steps by hand.
+    """
+    steps = f"""
+        import os, runpy, sys, torch_dipu
+        os.environ["DIPU_AUTOLOAD"] = "1"
+        sys.argv = [{str(path)!r}]
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    """
+    result = dipu("run", path, **variables) if fresh else python_code(steps, **variables)
     assert result.stdout.splitlines()[-1] == "ok"
     assert "stand-in:" not in result.stderr, result.stderr  # A vendor's rule was broken.
     return result

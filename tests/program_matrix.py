@@ -31,6 +31,7 @@ class Run(NamedTuple):
     def check(self):
         run_program(
             PROGRAMS / f"{self.program}.py",
+            fresh=(self.hardware, self.algorithm) == ("host", "TORCH"),  # The default set-up.
             DIPU_DEVICE_MEMCACHING_ALGORITHM=self.algorithm,
             DIPU_HOST_MEMCACHING_ALGORITHM=self.algorithm,
             **HARDWARE.get(self.hardware) or over_cann(**ASCEND_SERVERS[self.hardware]),

@@ -9,8 +9,7 @@ import pytest
 import torch
 
 import torch_dipu
-from tests.forked import forked_code
-from tests.processes import python_code
+from tests.processes import forked_code, python_code
 
 START = """
     import torch, torch_dipu

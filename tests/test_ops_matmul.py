@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.forked import forked_code
+from tests.processes import forked_code
 
 pytestmark = pytest.mark.skipif(
     not torch.backends.mkldnn.is_available(), reason="this PyTorch was built without oneDNN"

@@ -1,4 +1,4 @@
-"""CUDA programs that know nothing of dipu, run as users run them."""
+"""CUDA programs that know nothing of dipu."""
 
 import random
 

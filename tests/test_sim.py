@@ -5,8 +5,7 @@ import signal
 
 import pytest
 
-from tests.forked import forked_code
-from tests.processes import ROOT, build_vendor, python_code
+from tests.processes import ROOT, build_vendor, forked_code, python_code
 from tests.sim.controls import LIBRARY
 from tests.sim.copies import *  # noqa: F403
 

@@ -1,11 +1,14 @@
 """Import order, autoloading, visible devices and a change of torch."""
 
+import functools
 import sys
 
 import pytest
 
 import _dipu_entry
-from tests.processes import python_code
+from tests import processes
+
+python_code = functools.partial(processes.python_code, fresh=True)
 
 USE_THE_DEVICE = """
 x = torch.ones(2, device="cuda:1")

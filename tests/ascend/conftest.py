@@ -1,7 +1,7 @@
 import pytest
 
 from tests.ascend.install import variables
-from tests.stand_ins import Launcher
+from tests.launcher import Launcher
 
 
 @pytest.fixture(scope="session")

@@ -2,8 +2,9 @@
 
 import torch
 
+from tests.launcher import Launcher
 from tests.processes import ROOT
-from tests.stand_ins import Launcher, build_project
+from tests.stand_ins import build_project
 
 BUILD = ROOT / "build" / "stand-in"
 IS_CUDA_WHEEL = torch.version.cuda is not None

@@ -6,8 +6,7 @@ import json
 
 import pytest
 
-from tests.forked import forked_code
-from tests.processes import PROGRAMS
+from tests.processes import PROGRAMS, forked_code
 
 # Between them, these call every function of the contract that a single process can.
 PROGRAM_NAMES = [

@@ -3,7 +3,7 @@ from pathlib import Path
 import torch
 
 import torch_dipu
-from tests.forked import forked_code
+from tests.processes import forked_code
 from torch_dipu import NativeMemoryFormat
 
 DEVICE = torch_dipu.diputype

@@ -3,9 +3,8 @@
 import pytest
 import torch
 
-from tests.forked import forked_code
 from tests.formats.support import cast, format_of, run_in_child
-from tests.processes import build_vendor
+from tests.processes import build_vendor, forked_code
 
 SEND = """
     import multiprocessing, torch

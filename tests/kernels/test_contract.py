@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.forked import forked_code
-from tests.processes import ROOT, build_vendor, python
+from tests.processes import ROOT, build_vendor, forked_code, python
 
 FORCE, COMPARE = "DIPU_FORCE_FALLBACK_OPS_LIST", "DIPU_AUTOCOMPARE_OPS_LIST"
 FORCE_FILE = ".dipu_force_fallback_op_list.config"
@@ -88,9 +87,10 @@ def test_name_without_its_overload_is_pointed_out():
         (b"(" * 5000, "over 512 bytes"),
         (b"neg\n" * 100_000, "longer than 64"),
         (b"(a{99}){99}\n" * 5000, "too costly to match"),
+        (b"a{18446744073709551617}", "too costly to match"),
         (b"(?=.*" * 20 + b"x" + b")" * 20, "too costly to match"),
     ],
-    ids=["syntax", "spaces", "utf-16", "long entry", "long list", "counts", "lookaheads"],
+    ids=["syntax", "spaces", "utf-16", "long entry", "long list", "counts", "wrap", "lookaheads"],
 )
 def test_bad_list_is_refused_with_its_source(content, message, tmp_path):
     (tmp_path / FORCE_FILE).write_bytes(content)

@@ -11,7 +11,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
-from tests.forked import forked_code
+from tests.processes import forked_code
 from torch_dipu import _C
 from torch_dipu._cuda import compiler
 

@@ -1,5 +1,4 @@
-from tests.forked import forked_code
-from tests.processes import ROOT
+from tests.processes import ROOT, forked_code
 from tests.stacks.profiler_checks import *  # noqa: F403
 
 

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.forked import forked_code
-from tests.processes import dipu, python_code
+from tests.processes import dipu, forked_code, python_code
 from tests.tools.support import RESULTS, compared, timed
 
 

@@ -14,7 +14,7 @@ import torch
 
 import op_tools
 from op_tools.op_runner import OpRunner
-from tests.forked import forked_code
+from tests.processes import forked_code
 from tests.tools.support import RESULTS, TOOLS, captures, compared, timed, values
 
 

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
 from op_tools import OpTimeMeasure, _devices
-from tests.forked import forked_code
+from tests.processes import forked_code
 from tests.tools.support import RESULTS, Fault, table_rows, timed, values
 
 aten = torch.ops.aten

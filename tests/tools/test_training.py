@@ -6,8 +6,7 @@ import pytest
 import torch
 
 import op_tools
-from tests.forked import forked_code
-from tests.processes import build_vendor
+from tests.processes import build_vendor, forked_code
 from tests.tools.support import TOOLS, found, gpt2, resnet, train
 
 WATCHERS = [kind for kind in TOOLS if kind not in (op_tools.OpDtypeCast, op_tools.OpFallback)]
