@@ -136,3 +136,24 @@ def test_an_option_that_is_missing_is_refused_by_name():
         aten._flash_attention_forward(
             x, x, x, None, None, 4, 4, 0.0, False, False, alibi_slopes=random(2).detach()
         )
+
+
+@pytest.mark.parametrize("scale", [0.0, -0.5])
+def test_causal_attention_with_a_scale_that_is_not_positive(scale):
+    inputs = [random(1, 2, 5, 8) for _ in range(3)]
+    weights = (inputs[0] @ inputs[1].mT * scale).where(band(5, 5, 5, 0, 0).cuda(), -torch.inf)
+    actual = scaled_dot_product_attention(*inputs, is_causal=True, scale=scale)
+    assert_same_function(actual, weights.softmax(-1) @ inputs[2], inputs)
+
+
+def test_vmap_and_gradients_for_each_sample():
+    def attend(x):
+        return scaled_dot_product_attention(x, x, x)
+
+    batch = random(3, 1, 2, 4, 8)
+    one_by_one = torch.stack([attend(each) for each in batch])
+    assert_close(torch.vmap(attend)(batch), one_by_one)
+    assert_close(
+        torch.vmap(torch.func.grad(lambda x: attend(x).sum()))(batch),
+        torch.autograd.grad(one_by_one.sum(), batch)[0],
+    )

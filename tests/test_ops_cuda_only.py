@@ -178,22 +178,24 @@ def test_nonzero_static_is_column_major():
     assert places.stride() == (1, 3)
 
 
-@pytest.mark.parametrize(
-    "op",
-    [
-        lambda x, **out: torch.narrow_copy(x, 1, 1, 2, **out),
-        lambda x, **out: torch._C._nn.avg_pool3d(x, 2, **out),
-    ],
-)
-def test_out_keeps_its_gaps_where_the_cpu_ignores_its_strides(op):
-    x = torch.arange(128.0).view(2, 4, 4, 4)
-    whole = torch.zeros(*op(x).shape, 2, device="cuda")
-    op(x.cuda(), out=whole[..., 1])
-    assert torch.equal(whole.cpu(), torch.stack([torch.zeros_like(op(x)), op(x)], -1))
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int32, torch.int64])
+def test_histc_counts_integers(dtype):
+    experts = torch.tensor([0, 3, 3, 1, 3, 9], dtype=dtype, device="cuda")
+    for counts in (experts.histc(4, 0, 3), torch.histc(experts, 4, 0, 3, out=experts.new_empty(0))):
+        assert (counts.dtype, counts.tolist()) == (dtype, [1, 1, 0, 3])
 
 
-def test_batch_norm_with_out_arguments_takes_a_transposed_input():
-    images, options = torch.randn(2, 5, 3).transpose(1, 2), (None,) * 4 + (True, 0.1, 1e-5)
-    outs = [torch.full(sizes, 7.0, device="cuda") for sizes in (images.shape, (3,), (3,))]
-    torch.native_batch_norm(images.cuda(), *options, out=tuple(outs))
-    torch.testing.assert_close(outs, torch.native_batch_norm(images, *options), check_device=False)
+def test_bool_and_complex_where_only_cuda_takes_them():
+    flags = torch.tensor([[True, False], [True, True]], device="cuda")
+    assert flags.abs().dtype == torch.bool and torch.equal(flags.abs(), flags)
+    assert flags.trace().item() == 2
+    values = torch.tensor([1 + 2j, complex(0, torch.nan), 3j], device="cuda")
+    assert values.nansum().item() == 1 + 5j
+    assert torch.nansum(values, 0, out=values.new_empty(())).item() == 1 + 5j
+
+
+def test_least_squares_gives_the_residuals():
+    matrix, target = torch.randn(6, 3), torch.randn(6, 2)
+    actual = torch.linalg.lstsq(matrix.cuda(), target.cuda())
+    expected = torch.linalg.lstsq(matrix, target, driver="gels")
+    assert_close(actual[:2], expected[:2], check_device=False)

@@ -13,6 +13,7 @@ from torch_dipu import _C
     ("flaw", "message"),
     [
         ("NO_COPY", "table lacks copy"),
+        ("NO_SIZE", "table lacks struct_size"),
         ("HALF_GROUP", "memory_export group lacks allocate, open, close"),
         ("NEWER_MAJOR", "built for version 2 of vendor.h"),
     ],

@@ -75,6 +75,40 @@ def test_ctrl_c_interrupts_copies_the_allocator_and_backward():
     )
 
 
+def test_one_ctrl_c_just_before_a_wait_in_backward_ends_it():
+    run_on_sim("""
+        def press_then_wait(gradient):
+            pressed.append(signal.raise_signal(signal.SIGINT))
+            stream.synchronize()
+
+        pressed = []
+        weight = source.clone().requires_grad_()
+        middle = weight * 2
+        middle.register_hook(press_then_wait)
+        seed = torch.ones_like(middle)
+        with held(stream), pytest.raises(KeyboardInterrupt):
+            middle.backward(seed)
+        assert len(pressed) == 1 and weight.grad is None
+    """)
+
+
+def test_a_collective_in_a_signal_handler_that_interrupts_another_is_refused():
+    run_on_sim(
+        """
+        import torch.distributed as dist
+        dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+        signal.signal(signal.SIGALRM, lambda *_: dist.barrier())
+        dist.all_reduce(source)
+        with held(stream), pytest.raises(RuntimeError, match="from a signal handler"):
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            dist.all_reduce(source)
+        dist.all_reduce(source)
+        assert source.tolist() == [1] * 4
+        """,
+        GLOO_SOCKET_IFNAME="lo",
+    )
+
+
 @pytest.mark.parametrize("is_synchronous", [False, True])
 def test_only_synchronous_mode_waits_for_a_queued_copy(is_synchronous):
     run_on_sim(

@@ -5,6 +5,7 @@ lease: a file that the receiver signs with its process id, and removes when it i
 """
 
 import contextlib
+import functools
 import importlib
 import multiprocessing.util
 import os
@@ -67,7 +68,6 @@ def _is_held(lease: str) -> bool:
 
 _leases = _Leases()
 collect = _leases.sweep
-_has_warned_of_copy = False
 
 
 def end_lease(lease: str | None) -> None:
@@ -75,21 +75,25 @@ def end_lease(lease: str | None) -> None:
         Path(lease).unlink(missing_ok=True)
 
 
+@functools.cache
+def _warn_of_copies(reason: str) -> None:
+    warnings.warn(
+        f"{reason}, so tensors are sent as copies: one process will not see the other's writes.",
+        stacklevel=3,
+    )
+
+
 def share(storage: torch.UntypedStorage) -> tuple[Exported | Copied, str | None]:
     """The handle and the lease with which `receive` opens the storage in another process."""
-    global _has_warned_of_copy
     tiling = _C.tiling_of(storage)
     if storage.nbytes() == 0:
         return Copied(b"", tiling), None
-    if _C.vendor().has_memory_export:
+    if not _C.vendor().has_memory_export:
+        _warn_of_copies(f"dipu's vendor {_C.vendor().name} cannot share memory between processes")
+    elif _C.is_memory_of_a_graph(storage):
+        _warn_of_copies("A CUDA graph's memory cannot move to where other processes reach it")
+    else:
         return Exported(_C.export_storage(storage), tiling), _leases.take(storage)
-    if not _has_warned_of_copy:
-        _has_warned_of_copy = True
-        warnings.warn(
-            f"dipu's vendor {_C.vendor().name} cannot share memory between processes, so tensors "
-            "are sent as copies: one process will not see the other's writes.",
-            stacklevel=2,
-        )
     return Copied(_C.storage_bytes(storage), tiling), None
 
 

@@ -3,6 +3,7 @@
 
 #include <c10/core/Device.h>
 #include <c10/core/DispatchKeySet.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <cstdint>
 
@@ -43,10 +44,24 @@ inline c10::DispatchKeySet with_backend(c10::DispatchKeySet keys, c10::DeviceTyp
   return functionality | c10::DispatchKeySet(backend_of(type));
 }
 
-// The keys of a plain tensor on the device.
-inline c10::DispatchKeySet dense_keys() {
-  return with_backend(c10::DispatchKeySet(c10::DispatchKey::Dense), device_type());
+// The keys of a dense, sparse, quantized or nested tensor.
+inline c10::DispatchKeySet keys_for(c10::DispatchKey functionality, c10::Device device) {
+  return with_backend(c10::DispatchKeySet(functionality), device.type());
 }
+
+// The keys of a plain tensor on the device.
+inline c10::DispatchKeySet dense_keys() { return keys_for(c10::DispatchKey::Dense, device_type()); }
+
+// Whether `keys` has nothing but `allowed`, on whichever backend.
+inline bool has_only(c10::DispatchKeySet keys, c10::DispatchKeySet allowed) {
+  return (keys.raw_repr() & ~allowed.raw_repr() & ~c10::full_backend_mask) == 0;
+}
+
+// Autograd and autocast have had their turn, and must not act on the ops that a route calls.
+class BelowAutograd {
+  c10::impl::ExcludeDispatchKeyGuard guard_{c10::autograd_dispatch_keyset_with_ADInplaceOrView |
+                                            c10::autocast_dispatch_keyset};
+};
 
 // The device with this index, or the current one for -1. Raises what CUDA raises for a bad index.
 Device& device_at(int index);

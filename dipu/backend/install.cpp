@@ -2,7 +2,6 @@
 
 #include "dipu/backend/device/guard.h"
 #include "dipu/backend/device/hooks.h"
-#include "dipu/backend/device/profiler_timing.h"
 #include "dipu/backend/distributed/lifetime.h"
 #include "dipu/backend/fallback/born_on_device.h"
 #include "dipu/backend/formats/hook.h"
@@ -12,6 +11,7 @@
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/backend/ops/routing.h"
 #include "dipu/backend/profiler/kineto.h"
+#include "dipu/backend/profiler/timing.h"
 #include "dipu/backend/reports/on_fallback.h"
 
 namespace dipu::backend {

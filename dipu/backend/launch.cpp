@@ -69,6 +69,11 @@ class SynchronousMode final : public LaunchHook {
 
 }  // namespace
 
+const c10::OperatorHandle& copy_op() {
+  static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::copy_", "");
+  return op;
+}
+
 Launch describe_launch(LaunchKind kind, const c10::OperatorHandle& op, Stream& stream,
                        c10::ArrayRef<c10::IValue> arguments, std::optional<RandomDraw> random) {
   const ArgumentRoles roles(op.schema());
@@ -77,7 +82,7 @@ Launch describe_launch(LaunchKind kind, const c10::OperatorHandle& op, Stream& s
     const bool is_scalar = !holds_tensors(arguments[i]) && !arguments[i].isGenerator();
     launch.scalars.push_back(is_scalar ? arguments[i] : c10::IValue());
     for_each_tensor(arguments[i], [&](const at::Tensor& tensor) {
-      launch.operands.push_back(describe_operand(tensor, i, roles[i].is_written));
+      launch.operands.push_back(describe_operand(tensor, i, roles.writes(i, arguments)));
     });
   }
   return launch;

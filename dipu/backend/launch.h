@@ -17,7 +17,7 @@ namespace dipu::backend {
 
 enum class LaunchKind : uint8_t { kKernel, kFallback, kCopy };
 
-constexpr const char* name_of(LaunchKind kind) {
+constexpr const char* kind_name(LaunchKind kind) {
   if (kind == LaunchKind::kKernel) return "kernel";
   return kind == LaunchKind::kFallback ? "fallback" : "copy";
 }
@@ -45,6 +45,9 @@ struct Launch {
   std::optional<RandomDraw> random;
   bool is_declined = false;  // Once it has run: the vendor's kernel left the call to another route.
 };
+
+// `copy_`, as which every transfer and change of format is launched.
+const c10::OperatorHandle& copy_op();
 
 // Builds the record from a call's arguments.
 Launch describe_launch(LaunchKind kind, const c10::OperatorHandle& op, Stream& stream,

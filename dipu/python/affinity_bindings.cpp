@@ -24,17 +24,6 @@ void fit_threads(size_t cores) {
       nullptr);
 }
 
-std::string start() {
-  try {
-    return start_affinity(fit_threads);
-  } catch (const std::invalid_argument& error) {
-    // The environment holds bytes, which need not be UTF-8.
-    py::set_error(PyExc_ValueError,
-                  py::reinterpret_steal<py::str>(PyUnicode_DecodeFSDefault(error.what())));
-    throw py::error_already_set();
-  }
-}
-
 py::dict describe_affinity(int index) {
   const DeviceAffinity affinity = affinity_of(backend::device_at(index));
   const bool binds = affinity.reason_not_bound.empty();
@@ -58,7 +47,7 @@ std::vector<Cpus> plan_for(const std::string& system, const Cpus& allowed,
 
 void bind_affinity(py::module_& module) {
   module.attr("allowed_cpus_variable") = kAllowedCpusVariable;
-  module.def("start_affinity", start);
+  module.def("start_affinity", [] { return checked([] { return start_affinity(fit_threads); }); });
   module.def("affinity_of", describe_affinity);
   module.def("plan_affinity", plan_for);
   module.def("note_device_choice", [](int index) { note_choice_of(backend::device_at(index)); });

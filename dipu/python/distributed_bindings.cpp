@@ -2,6 +2,7 @@
 
 #include "dipu/backend/distributed/lifetime.h"
 #include "dipu/backend/distributed/process_group.h"
+#include "dipu/backend/distributed/work.h"
 #include "dipu/python/bindings.h"
 
 namespace dipu::python {
@@ -12,7 +13,6 @@ using backend::distributed::DiclWork;
 using backend::distributed::ProcessGroupDicl;
 using backend::distributed::Timeout;
 using Options = ProcessGroupDicl::Options;
-using Unlocked = py::call_guard<py::gil_scoped_release>;
 
 void set_gloo_factory(py::function given) {
   const py::handle factory = given.release();  // For the life of the process.
@@ -83,6 +83,8 @@ void bind_distributed(py::module_& module) {
       .def("comm_split_count", &Group::split_count)
       .def("get_error", &Group::getError)
       .def("_set_default_timeout", &Group::setTimeout, "timeout"_a)
+      .def(
+          "_drop_block", [](const Group& self) { self.group().drop_block(); }, Unlocked())
       .def("_is_initialized", [](const Group& self) { return self.group().is_connected(); });
 }
 

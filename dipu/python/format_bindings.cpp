@@ -19,7 +19,6 @@ py::object describe_tiling(const c10::Storage& storage) {
 }  // namespace
 
 void bind_formats(py::module_& module) {
-  using Unlocked = py::call_guard<py::gil_scoped_release>;
   module.def("set_format_hook", backend::set_format_hook);
   module.def("tiling_of", describe_tiling);
   module.def("is_tiled", [](const at::Tensor& tensor) {

@@ -16,6 +16,9 @@ void bind_graphs(py::module_& module) {
       .def("is_captured", &Graph::is_captured)
       .def("pool", &Graph::pool)
       .def("steps", &Graph::steps);
+  module.def("is_memory_of_a_graph", [](const c10::Storage& storage) {
+    return backend::is_memory_of_a_graph(*storage.unsafeGetStorageImpl());
+  });
   module.def("is_capturing", [] {
     return backend::is_any_capturing() && backend::is_capturing(backend::current_stream_at(-1));
   });

@@ -30,16 +30,9 @@ void record_history(bool for_devices, bool for_pinned, size_t length, int stack_
                     bool starts_afresh) {
   HistoryPlan plan{for_devices, for_pinned, length};
   std::ranges::transform(skipped, std::back_inserter(plan.skipped), action_named);
-  backend::set_call_site_plan(
-      {for_devices || for_pinned, static_cast<StackLevel>(stack_level), has_native_frames});
-  if (is_retired()) return;
-  set_history_plan(plan);
-  if (!starts_afresh) return;
-  for (const CachingAllocator* cache : existing_caches()) history_of(*cache).clear_entries();
-}
-
-py::str text_of(const std::string& bytes) {
-  return py::reinterpret_steal<py::str>(PyUnicode_DecodeFSDefault(bytes.c_str()));
+  backend::start_history(
+      {for_devices || for_pinned, static_cast<StackLevel>(stack_level), has_native_frames}, plan,
+      starts_afresh);
 }
 
 // Hands out lists of frames, and fills them all in at the end: looking up native frames one stack
@@ -67,8 +60,8 @@ class Stacks {
     std::vector<py::dict> frames;
     frames.reserve(symbols.all_frames.size());
     for (const auto& frame : symbols.all_frames) {
-      frames.emplace_back("filename"_a = text_of(frame.filename), "line"_a = frame.lineno,
-                          "name"_a = text_of(frame.funcname));
+      frames.emplace_back("filename"_a = decode(frame.filename), "line"_a = frame.lineno,
+                          "name"_a = decode(frame.funcname));
     }
     auto positions = symbols.tracebacks.begin();
     for (auto& [stack, list] : wanted_) {
@@ -151,14 +144,10 @@ std::optional<py::list> allocation_stack(uintptr_t address) {
 }
 
 void annotate(uintptr_t address, const std::string& note) {
-  if (!backend::call_site_plan().is_on) return;
-  const History::Context site = backend::call_site(StackLevel::kAllocations, note);
   for (CachingAllocator* cache : existing_caches()) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): programs hold addresses as integers.
     if (const Block* block = cache->block_at(reinterpret_cast<void*>(address))) {
-      const auto& chunk = *static_cast<const Chunk*>(block);
-      history_of(*cache).annotate(
-          chunk.pool->event(MemoryAction::kAnnotate, chunk.address, chunk.requested), site);
+      backend::annotate_block(*block, note);
     }
   }
 }

@@ -46,7 +46,7 @@ py::dict describe(const Launch& launch) {
   py::object random = py::none();
   if (launch.random) random = py::make_tuple(launch.random->seed, launch.random->offset);
   return py::dict("op"_a = c10::toString(launch.op.operator_name()),
-                  "kind"_a = backend::name_of(launch.kind),
+                  "kind"_a = backend::kind_name(launch.kind),
                   "device"_a = launch.stream->device().index(), "stream"_a = launch.stream->id(),
                   "operands"_a = operands, "scalars"_a = scalars, "random"_a = random);
 }

@@ -10,8 +10,10 @@ PYBIND11_MODULE(_C, module) {
   bind_launches(module);
   bind_memory(module);
   bind_memory_history(module);
+  bind_metrics(module);
   bind_replay(module);
   bind_reports(module);
+  bind_settings(module);
   bind_startup(module);
   bind_storages(module);
   bind_streams(module);

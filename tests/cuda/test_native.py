@@ -228,6 +228,19 @@ def test_exit_waits_for_no_stream(stand_in, set_up):
     assert stand_in(code, finalizes=True, **SET_UPS[set_up]).stderr.count("\n") == 1
 
 
+def test_pytorchs_stream_sanitizer_hears_of_each_block(stand_in):
+    stand_in("""
+        import torch, torch_dipu
+        from torch.cuda import _gpu_trace
+        torch._C._activate_gpu_trace()
+        allocated, freed = [], []
+        _gpu_trace.register_callback_for_memory_allocation(allocated.append)
+        _gpu_trace.register_callback_for_memory_deallocation(freed.append)
+        address = torch.empty(4, device="cuda").data_ptr()
+        assert allocated == freed == [address]
+    """)
+
+
 def test_driver_that_is_too_old_for_this_pytorch_is_named(stand_in):
     result = stand_in("import torch_dipu", check=False, STAND_IN_DRIVER_VERSION=12040)
     assert "too old: it supports CUDA 12.4, and this PyTorch needs 13.0" in result.stderr

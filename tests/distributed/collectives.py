@@ -400,3 +400,15 @@ def test_bad_arguments_raise_at_once_and_leave_the_group_working():
             call()
     dist.all_reduce(x)
     same(x, total(SIZE))
+
+
+def test_an_error_in_a_batch_leaves_the_group_working():
+    x = mine()
+    batch = [dist.P2POp(dist.isend, x, NEXT), dist.P2POp(dist.irecv, x.cpu(), PREVIOUS)]
+    with pytest.raises(RuntimeError, match="No backend type"):
+        dist.batch_isend_irecv(batch)
+    with pytest.raises(KeyError), dist._coalescing_manager(device=x.device):
+        raise KeyError
+    dist.broadcast(x, ROOT)
+    dist.all_reduce(x, ReduceOp.MAX)
+    same(x, values(ROOT))

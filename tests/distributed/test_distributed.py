@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 
 from tests.distributed.jobs import CALLS, on, run_failures, run_ranks
-from tests.processes import ROOT, python
+from tests.processes import ROOT, python, python_code
 from torch_dipu import _gloo
 
 
@@ -53,6 +53,17 @@ def test_a_collective_refuses_to_be_captured():
 def test_a_rank_that_never_joins_is_a_timeout():
     with pytest.raises(dist.DistStoreError, match=r"(?i)time"):
         dist.ProcessGroupNCCL(dist.HashStore(), 0, 2, timedelta(milliseconds=50))
+
+
+def test_ctrl_c_ends_the_wait_for_a_rank_that_never_joins():
+    python_code("""
+        import datetime, signal, pytest, torch.distributed as dist, torch_dipu
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        store = dist.HashStore()
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            dist.ProcessGroupNCCL(store, 0, 2, datetime.timedelta(days=1))
+    """)
 
 
 @pytest.mark.parametrize(

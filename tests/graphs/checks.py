@@ -4,6 +4,8 @@ import copy
 import functools
 import gc
 import threading
+import warnings
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
@@ -382,6 +384,29 @@ def test_autocast_and_inference_mode_are_those_of_the_capture():
         expected = (x @ x).softmax(0)
     graph.replay()
     torch.testing.assert_close(y, expected)
+
+
+def test_result_that_was_sent_to_another_process_still_follows_replays():
+    x = torch.ones(2, device="cuda")
+    graph, y = captured(lambda: x * 2)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* sent as copies")
+        ForkingPickler.dumps(y)
+    x.fill_(5)
+    graph.replay()
+    assert y.tolist() == [10, 10]
+
+
+def test_default_dtype_is_that_of_the_capture():
+    x = torch.ones(1, device="cuda", dtype=torch.long)
+    graph, third = captured(lambda: x / 3)
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        graph.replay()
+        assert torch.get_default_dtype() == torch.bfloat16
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert torch.equal(third, x / 3)
 
 
 @pytest.mark.skipif(not hasattr(torch.accelerator, "Graph"), reason="It came with PyTorch 2.12.")

@@ -128,6 +128,19 @@ def test_composite_names_the_way_to_a_second_derivative():
         torch.autograd.grad(x.square().sum(), x, create_graph=True)
 
 
+def test_composite_whose_inputs_need_no_gradient_in_this_pass():
+    x = numbers(3).requires_grad_()
+    y = x.square()
+    y.sum().backward(inputs=[y])
+    assert x.grad is None and y.grad.tolist() == [1, 1, 1]
+
+
+def test_composite_names_the_way_to_batched_gradients():
+    x = numbers(3).requires_grad_()
+    with pytest.raises(NotImplementedError, match=r"batched .*DIPU_FORCE_FALLBACK_OPS_LIST"):
+        torch.autograd.grad(x.square(), x, numbers(2, 3), is_grads_batched=True)
+
+
 def test_declined_composite_decomposes_on_the_device():
     x = numbers(3).double().requires_grad_()
     y, launches = routed(x.square)

@@ -239,6 +239,16 @@ def test_missing_record_stream_is_found_when_the_block_goes_back_to_the_device()
         cuda.synchronize()
 
 
+def test_two_streams_may_evaluate_one_batch_norm():
+    norm, batch = torch.nn.BatchNorm1d(3, eps=1).cuda().eval(), ready(2, 3)
+    results = []
+    for stream in (cuda.Stream(), cuda.Stream()):
+        with stream, torch.no_grad():
+            results.append(norm(batch))
+    cuda.synchronize()
+    torch.testing.assert_close(results, [batch / 2**0.5] * 2)
+
+
 def test_new_and_freed_memory_is_poisoned():
     fresh = torch.empty(2**20, device="cuda")
     assert fresh.isnan().all()

@@ -1,11 +1,12 @@
 """Makes dipu's process group the one that "dicl", "nccl" and no name stand for."""
 
 import atexit
+import contextlib
 import functools
 import inspect
 import sys
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -28,6 +29,7 @@ _NAN_CHECK = "c10d::check_for_nan"
 _Group: Any = _C.ProcessGroupDICL
 _Type = dist.ProcessGroup.BackendType
 _register_backend = dist.ProcessGroup._register_backend
+_coalescing_manager = c10d._coalescing_manager
 
 
 def _converting(function: Any, **converters: Callable[[Any], Any]) -> Any:
@@ -83,6 +85,20 @@ def _create(given: Any, options: Any) -> Any:
     options._timeout = given.timeout
     options.global_ranks_in_group = given.global_ranks_in_group
     return _Group(given.store, given.group_rank, given.group_size, options)
+
+
+@contextlib.contextmanager
+def _coalescing_until_an_error(group: Any = None, *args: Any, **kwargs: Any) -> Iterator[Any]:
+    group = group or c10d._get_default_group()
+    try:
+        with _coalescing_manager(group, *args, **kwargs) as manager:
+            yield manager
+    except BaseException:
+        c10d._world.pg_coalesce_state.pop(group, None)
+        for backend in map(group._get_backend, group._device_types):
+            if isinstance(backend, _Group):
+                backend._drop_block()
+        raise
 
 
 def _hash_tensors(tensors: Iterable[torch.Tensor]) -> int:
@@ -164,6 +180,14 @@ REPLACEMENTS = [
     *(
         Replacement(f"{module}.ProcessGroupNCCL", _Group, 'PyTorch builds one for "nccl".')
         for module in ("torch.distributed", _C10D, _BINDINGS)
+    ),
+    *(
+        Replacement(
+            f"{module}._coalescing_manager",
+            _coalescing_until_an_error,
+            "After an error it leaves the block open, and later collectives would do nothing.",
+        )
+        for module in ("torch.distributed", _C10D)
     ),
     Replacement(f"{_C10D}._NCCL_AVAILABLE", True, _NO_NCCL, Wheels.CPU),
     *(

@@ -8,12 +8,16 @@
 
 #include "dipu/backend/device/guard.h"
 #include "dipu/backend/identity.h"
+#include "dipu/core/runtime/ctrl_c.h"
 #include "dipu/core/support/text.h"
 
 namespace dipu::backend {
 namespace {
 
 using torch::autograd::Engine;
+
+thread_local int latest_pass = -1;  // Passes are numbered upwards.
+thread_local uint64_t presses_seen = 0;
 
 // Names the engine's protected members.
 struct EngineAccess : Engine {
@@ -44,6 +48,19 @@ void start_missing_autograd_threads() {
   if ((engine.*&EngineAccess::device_ready_queues_).empty()) {
     (engine.*&EngineAccess::start_device_threads)();
   }
+}
+
+void listen_for_ctrl_c_in_backward() {
+  const int pass = torch::autograd::get_current_graph_task_id();
+  if (pass <= latest_pass) return;
+  latest_pass = pass;
+  watch_for_ctrl_c();
+  presses_seen = ctrl_c_presses();
+}
+
+bool take_ctrl_c_in_backward() {
+  const uint64_t presses = ctrl_c_presses();
+  return std::exchange(presses_seen, presses) != presses;
 }
 
 void settle_autograd_threads() {

@@ -29,8 +29,7 @@ class DeviceGenerator final : public c10::GeneratorImpl {
 
   explicit DeviceGenerator(c10::Device device,
                            std::shared_ptr<State> state = std::make_shared<State>())
-      : GeneratorImpl(device,
-                      with_backend(c10::DispatchKeySet(c10::DispatchKey::Dense), device.type())),
+      : GeneratorImpl(device, keys_for(c10::DispatchKey::Dense, device)),
         state_(std::move(state)) {}
 
   static DeviceGenerator& of(c10::GeneratorImpl* generator) {

@@ -3,6 +3,7 @@
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <torch/csrc/autograd/graph_task.h>
 
+#include "dipu/backend/device/autograd_threads.h"
 #include "dipu/backend/distributed/lifetime.h"
 #include "dipu/backend/graphs/capture.h"
 #include "dipu/backend/identity.h"
@@ -82,6 +83,7 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   [[nodiscard]] c10::Stream exchangeStream(c10::Stream stream) const override {
     if (torch::autograd::get_current_graph_task_id() != -1) {
       autograd_devices.fetch_or(uint64_t{1} << stream.device_index(), std::memory_order_relaxed);
+      listen_for_ctrl_c_in_backward();
     }
     const c10::Stream previous = getStream(stream.device());
     set_current_stream(from_torch(stream));

@@ -40,21 +40,46 @@ std::vector<std::shared_ptr<Group>> live_groups() {
   return live;
 }
 
+// Like `Store::wait`, which Ctrl-C cannot interrupt. A rank that leaves is out of step for good.
+void await_key(c10d::Store& store, const std::string& key, Timeout timeout, Health& health) {
+  constexpr std::chrono::nanoseconds kPause = std::chrono::milliseconds(10);
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
+  bool is_late = false;
+  try {
+    wait_until([&](std::chrono::nanoseconds patience) {
+      std::this_thread::sleep_for(std::min(patience, kPause));
+      try {
+        if (store.check({key})) return true;
+      } catch (const std::exception&) {
+        return true;  // A store written in Python may lack `check`. `wait` raises any other error.
+      }
+      is_late = timeout > Timeout::zero() && std::chrono::steady_clock::now() > deadline;
+      return is_late;
+    });
+  } catch (...) {
+    health.fail("This rank was interrupted while it waited for the others to connect.");
+    throw;
+  }
+  TORCH_CHECK_WITH(DistStoreError, !is_late, "Connecting", timed_out_after(timeout));
+  store.wait({key}, timeout);
+}
+
 // Waits for all ranks, and returns a part of the store that is this meeting's alone: a store may
 // outlive its groups, and the next ones have the same names.
-StorePointer meet(c10d::Store& store, const std::string& name, int size, Timeout timeout) {
+StorePointer meet(c10d::Store& store, const std::string& name, int size, Timeout timeout,
+                  Health& health) {
   const std::string prefix = concat("dicl/", name, '/', size);
   const int64_t arrival = store.add(prefix, 1) - 1;
   StorePointer own = c10::make_intrusive<c10d::PrefixStore>(concat(prefix, '/', arrival / size),
                                                             StorePointer::reclaim_copy(&store));
   if (arrival % size == size - 1) own->set("all ranks are here", "1");
-  own->wait({"all ranks are here"}, timeout);
+  await_key(*own, "all ranks are here", timeout, health);
   return own;
 }
 
 // Rank 0 asks the vendor, and all ranks get its answer. Empty if the vendor declines.
 std::optional<DipuMeetingPoint> share_meeting_point(c10d::Store& store, const Device& device,
-                                                    int rank, Timeout timeout) {
+                                                    int rank, Timeout timeout, Health& health) {
   struct Answer {
     DipuStatus status;
     DipuError error;
@@ -67,7 +92,7 @@ std::optional<DipuMeetingPoint> share_meeting_point(c10d::Store& store, const De
     const auto* bytes = reinterpret_cast<const uint8_t*>(&answer);
     store.set("meeting point", std::vector(bytes, bytes + sizeof(answer)));
   }
-  store.wait({"meeting point"}, timeout);
+  await_key(store, "meeting point", timeout, health);
   const std::vector<uint8_t> bytes = store.get("meeting point");
   TORCH_CHECK(bytes.size() == sizeof(answer), "the ranks run different versions of dipu");
   std::memcpy(&answer, bytes.data(), sizeof(answer));
@@ -160,10 +185,10 @@ ChannelOptions Group::channel_options(int peer) const {
 std::shared_ptr<Channel> Group::open_channel(Device* device, int peer, Timeout timeout) {
   const ChannelOptions options = channel_options(peer);
   const auto [low, high] = std::minmax(options_.rank, peer);
-  const StorePointer store =
-      meet(*store_, options.is_pair ? concat(low, " and ", high) : "all", options.size, timeout);
+  const StorePointer store = meet(*store_, options.is_pair ? concat(low, " and ", high) : "all",
+                                  options.size, timeout, *health_);
   if (device != nullptr) {
-    if (const auto point = share_meeting_point(*store, *device, options.rank, timeout)) {
+    if (const auto point = share_meeting_point(*store, *device, options.rank, timeout, *health_)) {
       return open_vendor_channel(*device, *point, options);
     }
   }
@@ -186,9 +211,9 @@ std::shared_ptr<Channel> Group::channel_for(Device& device, int peer, Timeout ti
   try {
     channel = open_channel(&device, peer, timeout);
   } catch (const std::exception& error) {
-    const auto* from_torch = dynamic_cast<const c10::Error*>(&error);
-    health_->fail(concat("Rank ", options_.rank, " could not connect to the other ranks: ",
-                         from_torch != nullptr ? from_torch->msg() : error.what(), '.'));
+    if (health_->has_failed()) throw;  // As after Ctrl-C, which must reach the program as it is.
+    health_->fail(concat("Rank ", options_.rank,
+                         " could not connect to the other ranks: ", cause_of(error), '.'));
     health_->check();
   }
   const std::scoped_lock lock(mutex_);
@@ -210,14 +235,19 @@ std::optional<c10::Device> Group::last_device() {
   return last_device_;
 }
 
-std::unique_lock<std::timed_mutex> Group::take_turn() {
-  std::unique_lock lock(turn_, std::defer_lock);
-  if (!lock.try_lock()) wait_until([&](auto timeout) { return lock.try_lock_for(timeout); });
-  return lock;
+Group::Turn::Turn(Group& group) : group_(&group), lock_(group.turn_, std::defer_lock) {
+  // Python runs signal handlers inside waits.
+  TORCH_CHECK(group.turn_holder_ != std::this_thread::get_id(),
+              "A process group was called from a signal handler that interrupted another of its "
+              "calls. Only set a flag in the handler.");
+  if (!lock_.try_lock()) wait_until([&](auto timeout) { return lock_.try_lock_for(timeout); });
+  group.turn_holder_ = std::this_thread::get_id();
 }
 
+Group::Turn::~Turn() { group_->turn_holder_ = std::thread::id(); }
+
 void Group::connect(c10::Device device, Timeout timeout) {
-  const auto turn = take_turn();
+  const Turn turn(*this);
   channel_for(device_at(device.index()), kAnyPeer, timeout);
   is_connected_early_ = true;
 }
@@ -249,7 +279,7 @@ void Group::run(const Call& call, const std::shared_ptr<Operation>& operation) {
 }
 
 std::shared_ptr<Operation> Group::submit(Call call) {
-  const auto turn = take_turn();
+  const Turn turn(*this);
   if (block_) {
     Call& whole = block_->call;
     append(whole.inputs, call.inputs);
@@ -265,7 +295,7 @@ std::shared_ptr<Operation> Group::submit(Call call) {
 }
 
 void Group::begin_block() {
-  const auto turn = take_turn();
+  const Turn turn(*this);
   if (block_) {
     ++block_->depth;
   } else {
@@ -274,12 +304,12 @@ void Group::begin_block() {
 }
 
 void Group::drop_block() {
-  const auto turn = take_turn();
+  const Turn turn(*this);
   block_.reset();
 }
 
 std::shared_ptr<Operation> Group::end_block() {
-  const auto turn = take_turn();
+  const Turn turn(*this);
   TORCH_CHECK(block_, "A call in this coalesced block raised, so the calls before it did not run.");
   if (--block_->depth > 0) return block_->operation;
   const Block block = std::move(*block_);

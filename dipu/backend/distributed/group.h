@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <thread>
 
 #include "dipu/backend/distributed/channel.h"
 
@@ -62,13 +63,24 @@ class Group {
     std::shared_ptr<Operation> operation;
     int depth = 1;
   };
+  // Held for the whole of a call.
+  class Turn {
+   public:
+    explicit Turn(Group& group);
+    ~Turn();
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+
+   private:
+    Group* group_;
+    std::unique_lock<std::timed_mutex> lock_;
+  };
   // A device's index, and the other rank of a pair or else kAnyPeer.
   using ChannelKey = std::pair<int, int>;
 
   explicit Group(const Options& options) : options_(options) {}
   static std::shared_ptr<Group> enlist(const Options& options);
 
-  std::unique_lock<std::timed_mutex> take_turn();
   void run(const Call& call, const std::shared_ptr<Operation>& operation);
   std::shared_ptr<Channel> channel_for(Device& device, int peer, Timeout timeout);
   std::shared_ptr<Channel> open_channel(Device* device, int peer, Timeout timeout);
@@ -80,7 +92,8 @@ class Group {
   std::shared_ptr<c10d::Store> store_;
   bool is_over_gloo_ = false;
 
-  std::timed_mutex turn_;  // Held for the whole of a call.
+  std::timed_mutex turn_;
+  std::atomic<std::thread::id> turn_holder_;
   std::optional<Block> block_;
   bool is_connected_early_ = false;
 

@@ -14,6 +14,7 @@
 
 #include "dipu/core/runtime/event.h"
 #include "dipu/core/runtime/stream.h"
+#include "dipu/core/support/text.h"
 
 namespace dipu::backend::distributed {
 
@@ -45,6 +46,18 @@ class Health {
   std::atomic<Cause> cause_ = Cause::kNone;
   std::atomic<bool> is_told_ = false;
 };
+
+// Without the C++ stack that PyTorch's errors carry.
+inline std::string cause_of(const std::exception& error) {
+  const auto* from_torch = dynamic_cast<const c10::Error*>(&error);
+  return from_torch != nullptr ? from_torch->msg() : error.what();
+}
+
+// What follows the name of a call that has used up its time.
+inline std::string timed_out_after(Timeout timeout) {
+  return concat(" timed out after ", timeout.count(),
+                " ms. Another rank has died, is stuck or makes other calls.");
+}
 
 // Makes ops on this thread go to a stream, unseen by autograd.
 class OnStream {

@@ -142,9 +142,7 @@ class VendorChannel final : public Channel {
       return fail(concat(" failed: ", error.what(), '.'), Health::Cause::kOther);
     }
     if (Clock::now() - pending_.front().start < pending_.front().timeout) return;
-    fail(concat(" timed out after ", pending_.front().timeout.count(),
-                " ms. Another rank has died, is stuck or makes other calls."),
-         Health::Cause::kTimeout);
+    fail(timed_out_after(pending_.front().timeout), Health::Cause::kTimeout);
   }
 
   void watch() {

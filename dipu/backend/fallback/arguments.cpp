@@ -47,25 +47,33 @@ bool contains(const Places& places, const Place& place) {
   return std::ranges::find(places, place) != places.end();
 }
 
-bool has_kind(const c10::Argument& argument, c10::TypeKind kind) {
-  const auto* optional = argument.type()->castRaw<c10::OptionalType>();
-  return (optional != nullptr ? optional->getElementType() : argument.type())->kind() == kind;
-}
-
 }  // namespace
 
-ArgumentRoles::ArgumentRoles(const c10::FunctionSchema& schema) {
+bool returns_a_view(const c10::FunctionSchema& schema) {
+  return std::ranges::any_of(schema.returns(), [](const c10::Argument& result) {
+    return result.alias_info() != nullptr && !result.alias_info()->isWrite();
+  });
+}
+
+c10::TypeKind kind_of(const c10::TypePtr& type) {
+  const auto* optional = type->castRaw<c10::OptionalType>();
+  return (optional != nullptr ? optional->getElementType() : type)->kind();
+}
+
+ArgumentRoles::ArgumentRoles(const c10::FunctionSchema& schema)
+    : training_(schema.argumentIndexWithName("training")) {
   for (const c10::Argument& argument : schema.arguments()) {
     const Place place{schema.name(), argument.name()};
     const c10::AliasInfo* alias = argument.alias_info();
     roles_.push_back({
         .is_written =
             (alias != nullptr && alias->isWrite()) || contains(kWrittenUnannounced, place),
+        .is_running_statistic = argument.name().starts_with("running_"),
         .may_be_on_cpu = contains(kAcceptedOnCpu, place),
         .is_fill_value = contains(kFillValues, place),
         .fills_only_devices = place == Place{"aten::masked_fill_", "value"},
-        .is_generator = has_kind(argument, c10::TypeKind::GeneratorType),
-        .is_device = has_kind(argument, c10::TypeKind::DeviceObjType),
+        .is_generator = kind_of(argument.type()) == c10::TypeKind::GeneratorType,
+        .is_device = kind_of(argument.type()) == c10::TypeKind::DeviceObjType,
     });
   }
 }

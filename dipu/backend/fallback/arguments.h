@@ -5,12 +5,14 @@
 #include <ATen/core/function_schema.h>
 #include <ATen/core/ivalue.h>
 
+#include <optional>
 #include <vector>
 
 namespace dipu::backend {
 
 struct ArgumentRole {
   bool is_written = false;
+  bool is_running_statistic = false;
   bool may_be_on_cpu = false;       // CUDA takes a CPU tensor here, whatever its shape.
   bool is_fill_value = false;       // With no dimensions it is a number, wherever it is.
   bool fills_only_devices = false;  // The same, unless the tensor to fill is on the CPU.
@@ -26,9 +28,22 @@ class ArgumentRoles {
   [[nodiscard]] size_t size() const { return roles_.size(); }
   const ArgumentRole& operator[](size_t argument) const { return roles_[argument]; }
 
+  // Whether this call writes it. In evaluation, a norm only reads its running statistics.
+  [[nodiscard]] bool writes(size_t argument, c10::ArrayRef<c10::IValue> arguments) const {
+    const ArgumentRole& role = roles_[argument];
+    return role.is_written &&
+           !(role.is_running_statistic && training_ && !arguments[*training_].toBool());
+  }
+
  private:
   std::vector<ArgumentRole> roles_;
+  std::optional<int> training_;  // The place of that flag.
 };
+
+bool returns_a_view(const c10::FunctionSchema& schema);
+
+// The kind of the type, or of what it holds if it is optional.
+c10::TypeKind kind_of(const c10::TypePtr& type);
 
 inline bool holds_tensors(const c10::IValue& value) {
   return value.isTensor() ||

@@ -22,10 +22,6 @@ bool is_compressed(const at::Tensor& tensor) {
   return tensor.key_set().has(c10::DispatchKey::SparseCsr);
 }
 
-c10::DispatchKeySet keys_for(c10::DispatchKey functionality, c10::Device device) {
-  return with_backend(c10::DispatchKeySet(functionality), device.type());
-}
-
 at::PerChannelAffineQuantizer* by_channel(const at::Tensor& quantized) {
   return dynamic_cast<at::PerChannelAffineQuantizer*>(
       impl_of<at::QTensorImpl>(quantized).quantizer().get());

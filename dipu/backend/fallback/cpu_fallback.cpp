@@ -43,7 +43,7 @@ void CpuFallback::operator()(const c10::OperatorHandle& op, c10::DispatchKeySet 
       if (roles_[i].is_device && argument.isDevice()) argument = c10::Device(at::kCPU);
       convert_tensors(argument, [&](at::Tensor&& tensor) {
         has_narrow |= is_narrow(tensor.scalar_type());
-        return mirrors.lend(std::move(tensor), roles_[i].is_written);
+        return mirrors.lend(std::move(tensor), roles_.writes(i, arguments));
       });
     }
     const auto kernel = [&] {

@@ -36,10 +36,7 @@ void copy_lazy_signs(const c10::TensorImpl& from, c10::TensorImpl& to) {
 }  // namespace
 
 TensorMirrors::TensorMirrors(Stream& stream)
-    : below_autograd_(c10::autograd_dispatch_keyset_with_ADInplaceOrView |
-                      c10::autocast_dispatch_keyset),
-      storages_(stream),
-      is_staged_(!stream.device().is_host_addressable()) {}
+    : storages_(stream), is_staged_(!stream.device().is_host_addressable()) {}
 
 TensorMirrors::~TensorMirrors() {
   for (Pair& pair : std::views::reverse(pairs_)) {

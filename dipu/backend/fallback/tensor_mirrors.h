@@ -1,10 +1,10 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include "dipu/backend/fallback/staging_plan.h"
 #include "dipu/backend/fallback/storage_mirrors.h"
+#include "dipu/backend/identity.h"
 
 namespace dipu::backend {
 
@@ -64,8 +64,7 @@ class TensorMirrors {
   void write_back_dense(const Pair& pair);
   std::vector<at::Tensor> parts_on_device(const at::Tensor& compound);
 
-  // Autograd and autocast have had their turn, and must not act on the kernel's own calls.
-  c10::impl::ExcludeDispatchKeyGuard below_autograd_;
+  BelowAutograd below_autograd_;
   StorageMirrors storages_;
   c10::SmallVector<Pair, 6> pairs_;  // Parts come before their compound.
   PointerIndex index_;               // Of both sides.

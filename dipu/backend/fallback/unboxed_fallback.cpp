@@ -50,7 +50,12 @@ auto lend(TensorMirrors& mirrors, const std::remove_reference_t<Type>& value) {
 // The boxed fallback can widen a dtype that the CPU's kernel lacks, and can be captured.
 c10::IValue run_boxed(const c10::OperatorHandle& op, const c10::KernelFunction& adapter,
                       torch::jit::Stack stack) {
-  CpuFallback(op.schema(), adapter)(op, c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
+  constexpr c10::DispatchKeySet kCpu(c10::DispatchKey::CPU);
+  if (adapter.isValid() || op.hasKernelForDispatchKey(c10::DispatchKey::CPU)) {
+    CpuFallback(op.schema(), adapter)(op, kCpu, &stack);
+  } else {
+    op.redispatchBoxed(kCpu, &stack);  // A composite, whose parts may have adapters.
+  }
   return std::move(stack.back());
 }
 

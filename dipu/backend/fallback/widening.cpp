@@ -2,9 +2,8 @@
 
 #include <ATen/native/Resize.h>
 
-#include <algorithm>
-
 #include "dipu/backend/fallback/arguments.h"
+#include "dipu/backend/fallback/pointer_index.h"
 
 namespace dipu::backend {
 namespace {
@@ -18,10 +17,7 @@ struct Widening {
 };
 
 bool names_dtype(const c10::Argument& argument, const c10::IValue& value) {
-  const auto* optional = argument.real_type()->castRaw<c10::OptionalType>();
-  const c10::TypePtr& type =
-      optional != nullptr ? optional->getElementType() : argument.real_type();
-  return value.isInt() && type->kind() == c10::TypeKind::ScalarTypeType;
+  return value.isInt() && kind_of(argument.real_type()) == c10::TypeKind::ScalarTypeType;
 }
 
 // What the op was asked for by a dtype argument, or else its first narrow tensor's dtype.
@@ -60,10 +56,7 @@ void widen_around(const c10::OperatorHandle& op, torch::jit::Stack& stack,
   const ArgumentRoles roles(op.schema());
   const size_t first = stack.size() - roles.size();
   std::vector<Widening> widenings;
-  const auto find = [&](const Tensor& tensor, Tensor Widening::* side) {
-    return std::ranges::find_if(widenings,
-                                [&](const Widening& each) { return tensor.is_same(each.*side); });
-  };
+  PointerIndex index;  // Of both sides.
 
   for (size_t i = 0; i < roles.size(); ++i) {
     c10::IValue& argument = stack[first + i];
@@ -71,11 +64,14 @@ void widen_around(const c10::OperatorHandle& op, torch::jit::Stack& stack,
       argument = c10::isComplexType(argument.toScalarType()) ? at::kComplexFloat : at::kFloat;
     }
     convert_tensors(argument, [&](Tensor&& tensor) {
-      auto known = find(tensor, &Widening::narrow);
-      if (known == widenings.end())
-        known = widenings.insert(known, {tensor, widened(tensor), false});
-      known->is_written |= roles[i].is_written;
-      return known->wide;
+      const size_t place = index.find(tensor.unsafeGetTensorImpl()).value_or(widenings.size());
+      if (place == widenings.size()) {
+        widenings.push_back({tensor, widened(tensor), false});
+        index.add(tensor.unsafeGetTensorImpl(), place);
+        index.add(widenings.back().wide.unsafeGetTensorImpl(), place);
+      }
+      widenings[place].is_written |= roles.writes(i, torch::jit::last(stack, roles.size()));
+      return widenings[place].wide;
     });
   }
 
@@ -86,8 +82,9 @@ void widen_around(const c10::OperatorHandle& op, torch::jit::Stack& stack,
   }
   for (size_t i = first; i < stack.size(); ++i) {
     convert_tensors(stack[i], [&](Tensor result) {
-      const auto known = find(result, &Widening::wide);
-      if (known != widenings.end()) return known->narrow;
+      if (const auto known = index.find(result.unsafeGetTensorImpl())) {
+        return widenings[*known].narrow;
+      }
       return is_narrow(precision) ? rounded(std::move(result), precision) : result;
     });
   }

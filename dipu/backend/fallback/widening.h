@@ -28,6 +28,12 @@ void run_widened(const c10::OperatorHandle& op, torch::jit::Stack& stack,
 void run_widened_and_round(const c10::OperatorHandle& op, torch::jit::Stack& stack,
                            c10::function_ref<void()> kernel);
 
+// That, as the adapter of an op whose CPU kernel is otherwise right.
+inline void always_widened(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                           torch::jit::Stack* stack) {
+  run_widened_and_round(op, *stack, [&] { op.redispatchBoxed(keys, stack); });
+}
+
 // Tries `kernel` as it is, then widened if it turns out not to be implemented for its dtype.
 void run_or_widen(const c10::OperatorHandle& op, torch::jit::Stack& stack,
                   c10::function_ref<void()> kernel);

@@ -48,7 +48,7 @@ void convert(const Tensor& to, const Tensor& from) {
   // The flat tensor over a tiled storage cannot be described to a vendor or a launch hook.
   if (!has_logical_shape(is_packing ? to : from)) return on_host();
 
-  static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::copy_", "");
+  const c10::OperatorHandle& op = copy_op();
   Stream& stream = current_stream_at(to.device().index());
   const auto arguments = [&] { return torch::jit::Stack{to, from, /*non_blocking=*/false}; };
   if (launch_kernel(op, stream, arguments, [&] { return convert_by_vendor(from, to); })) return;

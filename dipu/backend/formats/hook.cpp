@@ -10,6 +10,7 @@
 #include "dipu/backend/formats/tiled_tensor.h"
 #include "dipu/backend/formats/treatment.h"
 #include "dipu/backend/formats/views.h"
+#include "dipu/backend/identity.h"
 #include "dipu/backend/kernels/formats.h"
 
 namespace dipu::backend {
@@ -35,7 +36,7 @@ bool is_plain_call(DispatchKeySet below) {
   constexpr DispatchKeySet kPlain({DispatchKey::Dense, kLowTiledKey, DispatchKey::BackendSelect,
                                    DispatchKey::ADInplaceOrView,
                                    DispatchKey::AutogradFunctionality});
-  return (below.raw_repr() & ~kPlain.raw_repr() & ~c10::full_backend_mask) == 0;
+  return has_only(below, kPlain);
 }
 
 // `clone` and `to` preserve the memory format, and so keep a tiled one wherever it can exist.

@@ -4,6 +4,8 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "dipu/backend/fallback/arguments.h"
+
 namespace dipu::backend {
 namespace {
 
@@ -55,12 +57,6 @@ Table particular_treatments() {
   add(kSet, {"set_"});
   add(kTypeCheck, {"_has_compatible_shallow_copy_type"});
   return table;
-}
-
-bool returns_a_view(const c10::FunctionSchema& schema) {
-  return std::ranges::any_of(schema.returns(), [](const c10::Argument& result) {
-    return result.alias_info() != nullptr && !result.alias_info()->isWrite();
-  });
 }
 
 bool has_out_argument(const c10::FunctionSchema& schema) {

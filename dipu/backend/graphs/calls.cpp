@@ -8,6 +8,7 @@
 #include "dipu/backend/graphs/capture.h"
 #include "dipu/backend/graphs/prediction.h"
 #include "dipu/backend/graphs/session.h"
+#include "dipu/backend/launch.h"
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/backend/ops/kernel_support.h"
 #include "dipu/core/support/text.h"
@@ -121,8 +122,8 @@ Prediction results_of(const c10::OperatorHandle& op, Stream& stream, const Stack
 }
 
 void add_copy(const Stream& stream, const Tensor& to, const Tensor& from) {
-  static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::copy_", "");
-  add_step(stream, make_step(op, {to, from, /*non_blocking=*/true}, {}, pool_of_capture(stream)));
+  add_step(stream,
+           make_step(copy_op(), {to, from, /*non_blocking=*/true}, {}, pool_of_capture(stream)));
 }
 
 Tensor bytes_at(const void* address, size_t bytes, c10::Device device) {
@@ -200,7 +201,7 @@ bool try_capture_copy(const Tensor& to, const Tensor& from, bool non_blocking) {
 }
 
 void capture_move(Stream& stream, const c10::StorageImpl& storage, void* memory, size_t bytes) {
-  if (!is_in_pool(storage, pool_of_capture(stream))) {
+  if (pool_of(storage) != pool_of_capture(stream)) {
     refuse_in_capture(stream, "Resizing a tensor that was made before the capture");
   }
   add_copy(stream, bytes_at(memory, bytes, storage.device()),

@@ -3,6 +3,7 @@
 #include <c10/core/DeviceGuard.h>
 
 #include <fstream>
+#include <mutex>
 
 #include "dipu/backend/graphs/capture.h"
 #include "dipu/backend/graphs/session.h"
@@ -17,6 +18,25 @@
 #endif
 
 namespace dipu::backend {
+namespace {
+
+struct GraphPools {
+  std::mutex mutex;
+  std::multiset<PoolId> ids;  // One for each graph, from its `begin` to its `reset`.
+};
+
+GraphPools& graph_pools() {
+  static auto* const instance = new GraphPools;
+  return *instance;
+}
+
+}  // namespace
+
+bool is_memory_of_a_graph(const c10::StorageImpl& storage) {
+  const std::optional<PoolId> pool = pool_of(storage);
+  const std::scoped_lock lock(graph_pools().mutex);
+  return pool && graph_pools().ids.contains(*pool);
+}
 
 Graph::~Graph() {
   try {
@@ -39,6 +59,8 @@ void Graph::begin(PoolId pool) {
   pool_ = pool != PoolId{} ? pool : PoolId{++own_pools, 0};
   begin_capture(stream, pool_);
   origin_ = &stream;
+  const std::scoped_lock lock(graph_pools().mutex);
+  graph_pools().ids.insert(pool_);
 }
 
 void Graph::end() {
@@ -85,15 +107,15 @@ void Graph::reset() {
 
 // The allocator knows a block by the stream that was captured, not by those that replay it.
 void Graph::release_pool(const Stream& origin) {
+  {
+    const std::scoped_lock lock(graph_pools().mutex);
+    graph_pools().ids.extract(pool_);
+  }
   CachingAllocator& cache = device_cache(origin.device());
   const std::shared_ptr<const Recording> recording = std::move(recording_);
   for (Stream* stream : std::exchange(replay_streams_, {})) {
     for (const Stream* captured : captured_streams_) captured->wait(*stream);
-    for (const BlockPicture& picture : cache.blocks_in(pool_)) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): it was an address.
-      Block* block = cache.block_at(reinterpret_cast<const void*>(picture.address));
-      if (block != nullptr) cache.record_use(block, *stream);
-    }
+    cache.record_use_of_pool(pool_, *stream);
     for (const Step& step : recording->steps) {
       for (const c10::IValue& argument : step.arguments) {
         for_each_tensor(argument, [&](const at::Tensor& tensor) {

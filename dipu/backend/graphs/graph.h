@@ -1,5 +1,7 @@
 #pragma once
 
+#include <c10/core/StorageImpl.h>
+
 #include <memory>
 #include <set>
 #include <vector>
@@ -43,6 +45,9 @@ class Graph {
   std::vector<const Stream*> captured_streams_;
   std::set<Stream*> replay_streams_;
 };
+
+// Whether replays may use its address, so that it must not move.
+bool is_memory_of_a_graph(const c10::StorageImpl& storage);
 
 // Lets torch.accelerator.Graph use it, in the releases that have that.
 void install_graphs();

@@ -8,6 +8,7 @@
 #include "dipu/backend/fallback/arguments.h"
 #include "dipu/backend/formats/tiling.h"
 #include "dipu/backend/identity.h"
+#include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/core/memory/process_allocators.h"
 
 namespace dipu::backend {
@@ -25,8 +26,7 @@ class Holder {
     if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) return tensor;
     Tensor& held = tensors_[tensor.unsafeGetTensorImpl()];
     if (held.defined()) return held;
-    const c10::DispatchKeySet keys =
-        with_backend(c10::DispatchKeySet(c10::DispatchKey::Dense), tensor.device().type());
+    const c10::DispatchKeySet keys = keys_for(c10::DispatchKey::Dense, tensor.device());
     held = at::detail::make_tensor<c10::TensorImpl>(
         hold(tensor.storage()), tiling_of(tensor) != nullptr ? keys | kTiledKeys : keys,
         tensor.dtype());
@@ -39,7 +39,7 @@ class Holder {
 
  private:
   c10::Storage hold(const c10::Storage& storage) {
-    if (tiling_of(storage) != nullptr || !is_in_pool(*storage.unsafeGetStorageImpl(), pool_)) {
+    if (tiling_of(storage) != nullptr || pool_of(*storage.unsafeGetStorageImpl()) != pool_) {
       return storage;
     }
     c10::Storage& alias = storages_[storage.unsafeGetStorageImpl()];
@@ -60,6 +60,24 @@ void require_same_size(const c10::OperatorHandle& op, const Tensor& planned, con
               ": its result has size ", result.sizes(), ", but was captured with ", planned.sizes(),
               ". Keep ops whose shapes depend on values out of the graph.");
 }
+
+// The quotient of two integer tensors, for one, is computed in the default dtype. That is the
+// process's, so it is touched only if the program has changed it since the capture.
+class WithDefaultDtype {
+ public:
+  explicit WithDefaultDtype(caffe2::TypeMeta dtype) : is_changed_(dtype != outer_) {
+    if (is_changed_) c10::set_default_dtype(dtype);
+  }
+  ~WithDefaultDtype() {
+    if (is_changed_) c10::set_default_dtype(outer_);
+  }
+  WithDefaultDtype(const WithDefaultDtype&) = delete;
+  WithDefaultDtype& operator=(const WithDefaultDtype&) = delete;
+
+ private:
+  caffe2::TypeMeta outer_ = c10::get_default_dtype();
+  bool is_changed_;
+};
 
 void deliver(const c10::OperatorHandle& op, const IValue& planned, const IValue& result) {
   if (planned.isTensor() && result.isTensor()) {
@@ -82,10 +100,14 @@ void deliver(const c10::OperatorHandle& op, const IValue& planned, const IValue&
 
 }  // namespace
 
-bool is_in_pool(const c10::StorageImpl& storage, PoolId pool) {
-  if (storage.device_type() != device_type() || storage.data() == nullptr) return false;
-  const Block* block = device_cache(device_at(storage.device().index())).block_at(storage.data());
-  return block != nullptr && static_cast<const Chunk*>(block)->pool->key().id == pool;
+std::optional<PoolId> pool_of(const c10::StorageImpl& storage) {
+  if (storage.device_type() != device_type() || storage.data() == nullptr) return std::nullopt;
+  const Block* block = block_of(storage.data_ptr());
+  if (block == nullptr) {  // The search takes as long as the segment has blocks.
+    block = device_cache(device_at(storage.device().index())).block_at(storage.data());
+  }
+  if (block == nullptr) return std::nullopt;
+  return static_cast<const Chunk*>(block)->pool->key().id;
 }
 
 Step make_step(const c10::OperatorHandle& op, const torch::jit::Stack& arguments,
@@ -109,6 +131,7 @@ void replay(const Recording& recording) {
     firsts.push_back(reserve_words(use.generator, use.words));
   }
   const PlainDispatch plain;
+  const WithDefaultDtype as_captured(recording.default_dtype);
   torch::jit::Stack stack;
   for (const Step& step : recording.steps) {
     std::optional<FixedDraw> fixed;

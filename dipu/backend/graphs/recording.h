@@ -37,10 +37,11 @@ struct GeneratorUse {
 struct Recording {
   std::vector<Step> steps;
   std::vector<GeneratorUse> generators;
+  caffe2::TypeMeta default_dtype = c10::get_default_dtype();
 };
 
-// Whether the storage's memory is a block of this private pool.
-bool is_in_pool(const c10::StorageImpl& storage, PoolId pool);
+// None unless the storage's memory is a block of a device's cache.
+std::optional<PoolId> pool_of(const c10::StorageImpl& storage);
 
 // A step that keeps the present addresses and geometry of these tensors.
 Step make_step(const c10::OperatorHandle& op, const torch::jit::Stack& arguments,

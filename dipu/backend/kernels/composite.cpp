@@ -30,8 +30,17 @@ bool is_defined(const IValue& value) { return value.isTensor() && value.toTensor
 // Fills the defined tensors of `gradients`.
 void run_backward(const Forward& forward, const Stack& values, const variable_list& gradients) {
   const KernelRoute& route = *forward.route;
-  const Tensor& any = *std::ranges::find_if(gradients, &Tensor::defined);
-  Stream& stream = current_stream_at(any.device().index());
+  const auto any = std::ranges::find_if(gradients, &Tensor::defined);
+  if (any == gradients.end()) return;
+  for (const IValue& value : values) {
+    TORCH_CHECK_NOT_IMPLEMENTED(!is_defined(value) || is_plain(value.toTensor()),
+                                "The backward of vendor ", vendor()->name, "'s kernel for ",
+                                route.op.operator_name(),
+                                " needs plain tensors, not batched "
+                                "gradients or freed storages. Name the op in "
+                                "DIPU_FORCE_FALLBACK_OPS_LIST.");
+  }
+  Stream& stream = current_stream_at(any->device().index());
   const auto run = [&] {
     KernelCall call(route.kernel.listed(), stream, values.size(), gradients.size());
     for (size_t i = 0; i < values.size(); ++i) call.argument(i) = call.describe(values[i], false);

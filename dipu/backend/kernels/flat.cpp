@@ -36,9 +36,7 @@ const Tensor* model_of(std::span<const Tensor* const> tensors, const Tensor* wri
     }
     if (model == nullptr) {
       model = tensor;
-      const bool is_floating = dtype == at::kFloat || dtype == at::kHalf ||
-                               dtype == at::kBFloat16 || dtype == at::kDouble;
-      if (!is_floating || tensor->device().type() != device_type()) return nullptr;
+      if (!is_real_floating(dtype) || tensor->device().type() != device_type()) return nullptr;
     } else if (dtype != model->scalar_type() || tensor->device() != model->device() ||
                !is_laid_out_alike(*tensor, *model)) {
       return nullptr;

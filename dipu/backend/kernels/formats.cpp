@@ -7,13 +7,11 @@ namespace dipu::backend {
 
 bool convert_by_vendor(const at::Tensor& source, const at::Tensor& destination) {
   if (vendor()->formats == nullptr) return false;
-  static const c10::OperatorHandle kCopy =
-      c10::Dispatcher::singleton().findSchemaOrThrow("aten::copy_", "");
   const MemoryAccess access;
   KernelCall call(nullptr, current_stream_at(destination.device().index()), 1, 1);
   call.result(0) = call.describe(destination, true);
   call.argument(0) = call.describe(source, false);
-  return call.run(vendor()->formats->convert, kCopy);
+  return call.run(vendor()->formats->convert, copy_op());
 }
 
 bool run_kernel_on_tiled(const c10::OperatorHandle& op, torch::jit::Stack& stack) {

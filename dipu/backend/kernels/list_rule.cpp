@@ -25,8 +25,7 @@ constexpr auto kGivingFloats = std::to_array<std::string_view>(
 
 bool has_usable_dtype(const ListOp& op, at::ScalarType dtype) {
   if (c10::isIntegralType(dtype, /*includeBool=*/false)) return op.keeps_integers;
-  return dtype == at::kFloat || dtype == at::kDouble || dtype == at::kHalf ||
-         dtype == at::kBFloat16;
+  return is_real_floating(dtype);
 }
 
 // Whether a tensor that stands for a number leaves the results' dtype and sizes as they are.

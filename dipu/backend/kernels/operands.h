@@ -4,18 +4,23 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include "dipu/backend/fallback/arguments.h"
+#include "dipu/backend/identity.h"
 #include "dipu/backend/kernels/vendor_kernel.h"
 #include "dipu/backend/memory/storage.h"
 
 namespace dipu::backend {
+
+inline bool is_real_floating(at::ScalarType dtype) {
+  return dtype == at::kFloat || dtype == at::kDouble || dtype == at::kHalf ||
+         dtype == at::kBFloat16;
+}
 
 // Whether it has no keys but those of any dense tensor, and `more`.
 inline bool has_only_keys(const at::Tensor& tensor, c10::DispatchKeySet more) {
   constexpr c10::DispatchKeySet kUsual = c10::autograd_dispatch_keyset_with_ADInplaceOrView |
                                          c10::autocast_dispatch_keyset |
                                          c10::DispatchKeySet(c10::DispatchKey::Dense);
-  const uint64_t allowed = (kUsual | more).raw_repr() | c10::full_backend_mask;
-  return (tensor.key_set().raw_repr() & ~allowed) == 0;
+  return has_only(tensor.key_set(), kUsual | more);
 }
 
 // Whether the tensor's memory simply holds its values, all inside its storage.

@@ -84,11 +84,6 @@ struct Plan {
   double number = 0;
 };
 
-bool is_real_floating(ScalarType dtype) {
-  return dtype == at::kFloat || dtype == at::kDouble || dtype == at::kHalf ||
-         dtype == at::kBFloat16;
-}
-
 class ReductionRoute final : public KernelRoute {
  public:
   ReductionRoute(const VendorKernel& kernel, const c10::OperatorHandle& op, Form form,

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "dipu/backend/fallback/arguments.h"
+#include "dipu/backend/identity.h"
 #include "dipu/backend/kernels/vendor_kernel.h"
 
 namespace dipu::backend {
@@ -58,13 +59,7 @@ inline bool are_usual(c10::DispatchKeySet keys) {
   constexpr c10::DispatchKeySet kUsual =
       c10::autograd_dispatch_keyset_with_ADInplaceOrView |
       c10::DispatchKeySet({c10::DispatchKey::Dense, c10::DispatchKey::BackendSelect});
-  return (keys.raw_repr() & ~kUsual.raw_repr() & ~c10::full_backend_mask) == 0;
+  return has_only(keys, kUsual);
 }
-
-// Autograd and autocast have had their turn, and must not act on the ops that a route calls.
-class BelowAutograd {
-  c10::impl::ExcludeDispatchKeyGuard guard_{c10::autograd_dispatch_keyset_with_ADInplaceOrView |
-                                            c10::autocast_dispatch_keyset};
-};
 
 }  // namespace dipu::backend

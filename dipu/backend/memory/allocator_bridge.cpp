@@ -206,13 +206,15 @@ c10::DataPtr own_block(Block* block, const Device& device) {
   return {block->address, block, &delete_block, label_of(device)};
 }
 
+Block* block_of(const c10::DataPtr& memory) { return memory.cast_context<Block>(&delete_block); }
+
 c10::DataPtr allocate_on(Stream& stream, size_t bytes) {
   if (bytes == 0) return {nullptr, label_of(stream.device())};
   return own_block(allocate_block(bytes, stream), stream.device());
 }
 
 bool record_use(const c10::DataPtr& memory, Stream& stream) {
-  auto* block = memory.cast_context<Block>(&delete_block);
+  Block* block = block_of(memory);
   if (block != nullptr) block->owner->record_use(block, stream);
   return block != nullptr;
 }

@@ -23,6 +23,9 @@ void free_block(Block* block) noexcept;
 // Hands the block to a pointer that frees it.
 c10::DataPtr own_block(Block* block, const Device& device);
 
+// The reverse. Null for memory that is not owned in that way.
+Block* block_of(const c10::DataPtr& memory);
+
 // Memory of the stream's device. Zero bytes gives null.
 c10::DataPtr allocate_on(Stream& stream, size_t bytes);
 

@@ -45,6 +45,22 @@ History::Context call_site(StackLevel level, const std::string& metadata) {
   return site;
 }
 
+void start_history(CallSitePlan sites, const HistoryPlan& plan, bool starts_afresh) {
+  detail::call_site_plan = sites;
+  if (is_retired()) return;
+  set_history_plan(plan);
+  if (!starts_afresh) return;
+  for (const CachingAllocator* cache : existing_caches()) history_of(*cache).clear_entries();
+}
+
+void annotate_block(const Block& block, const std::string& note) {
+  if (!call_site_plan().is_on) return;
+  const auto& chunk = static_cast<const Chunk&>(block);
+  history_of(static_cast<const CachingAllocator&>(*block.owner))
+      .annotate(chunk.pool->event(MemoryAction::kAnnotate, chunk.address, chunk.requested),
+                call_site(StackLevel::kAllocations, note));
+}
+
 Block* allocate_observed(CachingAllocator& cache, size_t bytes, Stream& stream) {
   const History::Scope scope(call_site(StackLevel::kLiveBlocks, thread_metadata()));
   Block* block = cache.allocate(bytes, stream);

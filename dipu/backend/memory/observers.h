@@ -8,17 +8,12 @@
 #include <memory>
 #include <string>
 
+#include "dipu/core/memory/process_allocators.h"
 #include "dipu/core/memory/watchers/history.h"
 
 namespace torch {
 struct CapturedTraceback;
 }
-
-namespace dipu {
-class Stream;
-struct Block;
-class CachingAllocator;
-}  // namespace dipu
 
 namespace dipu::backend {
 
@@ -45,7 +40,6 @@ inline std::atomic<CallSitePlan> call_site_plan;
 inline CallSitePlan call_site_plan() {
   return detail::call_site_plan.load(std::memory_order_relaxed);
 }
-inline void set_call_site_plan(CallSitePlan plan) { detail::call_site_plan = plan; }
 
 // Takes the stacks from now on, in place of what the plan says about their frames. Null undoes it.
 using StackSource = std::shared_ptr<c10::GatheredContext> (*)();
@@ -55,6 +49,10 @@ void set_stack_source(StackSource source);
 History::Context call_site(StackLevel level, const std::string& metadata);
 // Goes with this thread's events.
 std::string& thread_metadata();
+
+void start_history(CallSitePlan sites, const HistoryPlan& plan, bool starts_afresh);
+// Adds a note on a live block to the history, if that is on.
+void annotate_block(const Block& block, const std::string& note);
 
 inline bool is_observed() { return call_site_plan().is_on || c10::memoryProfilingEnabled(); }
 

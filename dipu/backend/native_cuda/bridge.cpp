@@ -1,5 +1,7 @@
 #include "dipu/backend/native_cuda/bridge.h"
 
+#include <c10/core/impl/GPUTrace.h>
+
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/backend/memory/observers.h"
 #include "dipu/core/affinity/binding.h"
@@ -41,7 +43,10 @@ bool free_what_pytorch_keeps() {
 
 }  // namespace
 
-Bridge::Bridge(CUDAAllocator& original) : original_(&original) { the_bridge = this; }
+Bridge::Bridge(CUDAAllocator& original, bool (*is_exiting)())
+    : original_(&original), is_exiting_(is_exiting) {
+  the_bridge = this;
+}
 
 void* Bridge::allocate_on(DeviceIndex device, cudaStream_t stream, size_t bytes) {
   CachingAllocator& cache = cache_at(device);
@@ -52,6 +57,10 @@ void* Bridge::allocate_on(DeviceIndex device, cudaStream_t stream, size_t bytes)
       Block* block =
           is_observed() ? allocate_observed(cache, bytes, user) : cache.allocate(bytes, user);
       blocks_.add(block);
+      if (const auto* tracer = c10::impl::GPUTrace::get_trace()) [[unlikely]] {
+        (*tracer)->trace_gpu_memory_allocation(c10::kCUDA,
+                                               reinterpret_cast<uintptr_t>(block->address));
+      }
       return block->address;
     } catch (const OutOfMemory& error) {
       if (!free_what_pytorch_keeps()) raise(error, cache, bytes);
@@ -83,9 +92,14 @@ void* Bridge::raw_alloc_with_stream(size_t bytes, cudaStream_t stream) {
 }
 
 void Bridge::raw_delete(void* address) {
-  if (address == nullptr || is_retired()) return;
+  if (address == nullptr || keeps_all_memory()) return;
   Block* block = blocks_.take(address);
-  block != nullptr ? free_block(block) : original_->raw_delete(address);
+  if (block == nullptr) return original_->raw_delete(address);
+  // PyTorch's stream sanitizer forgets who used the address.
+  if (const auto* tracer = c10::impl::GPUTrace::get_trace()) [[unlikely]] {
+    (*tracer)->trace_gpu_memory_deallocation(c10::kCUDA, reinterpret_cast<uintptr_t>(address));
+  }
+  free_block(block);
 }
 
 c10::DeleterFnPtr Bridge::raw_deleter() const { return delete_block; }
@@ -110,6 +124,7 @@ void Bridge::copy_data(void* destination, const void* source, size_t bytes) cons
 }
 
 void Bridge::emptyCache(MempoolId_t pool) {
+  if (keeps_all_memory()) return;
   original_->emptyCache(pool);
   for (CachingAllocator* cache : existing_caches()) {
     pool == MempoolId_t{} ? cache->empty_cache() : cache->empty_pool(pool);

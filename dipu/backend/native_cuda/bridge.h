@@ -25,7 +25,7 @@ using torch_cuda::CUDAAllocator;
 // pools that have a custom allocator, and opens the memory that it can from other processes.
 class Bridge final : public CUDAAllocator {
  public:
-  explicit Bridge(CUDAAllocator& original);
+  Bridge(CUDAAllocator& original, bool (*is_exiting)());
 
   // Blocks and settings, in bridge.cpp.
 
@@ -125,7 +125,11 @@ class Bridge final : public CUDAAllocator {
     return static_cast<CachingAllocator&>(*block->owner);
   }
 
+  // Giving memory back waits for the whole card, which must not hold up an exit.
+  [[nodiscard]] bool keeps_all_memory() const { return is_retired() || is_exiting_(); }
+
   CUDAAllocator* original_;
+  bool (*is_exiting_)();
   BlockIndex blocks_;
   CustomPools custom_pools_;
   std::array<std::atomic<CachingAllocator*>, kMaxDevices> caches_{};

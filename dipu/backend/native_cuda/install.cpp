@@ -57,9 +57,9 @@ std::string obstacle() {
   return concat("the program has chosen PyTorch's allocator '", current.name(), "'");
 }
 
-void install(const Vendor& cuda) {
+void install(const Vendor& cuda, bool (*is_exiting)()) {
   use_vendor(with_pytorchs_streams(cuda));
-  auto* const bridge = new Bridge(*torch_cuda::get());
+  auto* const bridge = new Bridge(*torch_cuda::get(), is_exiting);
   torch_cuda::allocator.store(bridge);
   c10::SetAllocator(c10::DeviceType::CUDA, bridge, kPriority);
 }

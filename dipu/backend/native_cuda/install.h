@@ -12,6 +12,7 @@ namespace dipu::backend::native_cuda {
 std::string obstacle();
 
 // Makes `cuda` the process's vendor, and its caches PyTorch's CUDA allocator. Starts no driver.
-void install(const Vendor& cuda);
+// Once `is_exiting` says so, they free nothing.
+void install(const Vendor& cuda, bool (*is_exiting)());
 
 }  // namespace dipu::backend::native_cuda

@@ -247,11 +247,7 @@ void Bridge::recordHistory(bool is_on, torch_cuda::CreateContextFn take_stack, s
     }
   }
   set_stack_source(take_stack);
-  set_call_site_plan({is_on, static_cast<StackLevel>(level)});
-  if (is_retired()) return;
-  set_history_plan(plan);
-  if (!starts_afresh) return;
-  for (const CachingAllocator* cache : existing_caches()) history_of(*cache).clear_entries();
+  start_history({is_on, static_cast<StackLevel>(level)}, plan, starts_afresh);
 }
 
 void Bridge::setUserMetadata(const std::string& metadata) {
@@ -271,12 +267,8 @@ std::shared_ptr<c10::GatheredContext> Bridge::getContextForPointer(const void* a
 
 #if DIPU_TORCH_AT_LEAST(2, 14)
 void Bridge::annotateMemory(const void* address, const std::string& note) {
-  const auto* chunk = static_cast<const Chunk*>(blocks_.find(address));
-  if (chunk == nullptr) return original_->annotateMemory(address, note);
-  if (!isHistoryEnabled()) return;
-  history_of(cache_of(chunk))
-      .annotate(chunk->pool->event(MemoryAction::kAnnotate, address, chunk->requested),
-                call_site(StackLevel::kAllocations, note));
+  const Block* block = blocks_.find(address);
+  block != nullptr ? annotate_block(*block, note) : original_->annotateMemory(address, note);
 }
 #endif
 

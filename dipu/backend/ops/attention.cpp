@@ -19,11 +19,18 @@ namespace {
 
 using at::Tensor;
 
+// The fused op has no rule for `vmap`, and under `grad` a batched tensor does not show as one.
+bool is_transformed(const Tensor& tensor) {
+  return tensor.key_set().has_any(c10::DispatchKeySet(
+      {c10::DispatchKey::FuncTorchBatched, c10::DispatchKey::FuncTorchGradWrapper}));
+}
+
 bool fits_mask(const Tensor& mask, const Tensor& query, const Tensor& key) {
   const auto fits = [&](int64_t dim, const c10::SymInt& size) {
     return mask.sym_size(dim) == size || mask.sym_size(dim) == 1;
   };
-  if (mask.requires_grad() || (mask.dim() != 2 && mask.dim() != 4)) return false;
+  if (mask.requires_grad() || is_transformed(mask) || (mask.dim() != 2 && mask.dim() != 4))
+    return false;
   return fits(-1, key.sym_size(2)) && fits(-2, query.sym_size(2)) &&
          (mask.dim() == 2 || (fits(0, query.sym_size(0)) && fits(1, query.sym_size(1))));
 }
@@ -31,9 +38,9 @@ bool fits_mask(const Tensor& mask, const Tensor& query, const Tensor& key) {
 bool fits_flash_kernel(const Tensor& query, const Tensor& key, const Tensor& value,
                        const MaybeTensor& mask, bool is_grouped) {
   for (const Tensor* input : {&query, &key, &value}) {
-    if (input->is_nested() || input->dim() != 4 || input->sym_stride(3) != 1 ||
-        input->sym_numel() == 0 || input->sym_size(0) != query.sym_size(0) ||
-        input->sym_size(3) != query.sym_size(3)) {
+    if (input->is_nested() || is_transformed(*input) || input->dim() != 4 ||
+        input->sym_stride(3) != 1 || input->sym_numel() == 0 ||
+        input->sym_size(0) != query.sym_size(0) || input->sym_size(3) != query.sym_size(3)) {
       return false;
     }
   }
@@ -48,14 +55,15 @@ bool fits_flash_kernel(const Tensor& query, const Tensor& key, const Tensor& val
 // A program that allows only one of NVIDIA's fused kernels gets a right answer all the same.
 int64_t choose_backend(const Tensor& query, const Tensor& key, const Tensor& value,
                        const MaybeTensor& mask, double dropout, bool /*is_causal*/,
-                       std::optional<double> /*scale*/, bool is_grouped) {
+                       std::optional<double> scale, bool is_grouped) {
   const at::Context& allowed = at::globalContext();
   const bool may_fuse = may_fuse_attention();
   TORCH_CHECK(may_fuse || allowed.userEnabledMathSDP(),
               "No available kernel for scaled_dot_product_attention: every backend is disabled.");
   // The fused form runs on the CPU, so a vendor that multiplies matrices does better without it.
   static const bool has_products = has_kernel_for("bmm");
-  const bool fuses = may_fuse && !has_products && dropout == 0 &&
+  // The CPU's kernel scales its causal mask too, which gives NaN unless the scale is positive.
+  const bool fuses = may_fuse && !has_products && dropout == 0 && scale.value_or(1) > 0 &&
                      fits_flash_kernel(query, key, value, mask, is_grouped);
   return static_cast<int64_t>(fuses ? at::SDPBackend::overrideable : at::SDPBackend::math);
 }

@@ -1,9 +1,12 @@
 // Ops whose CPU kernels take some tensors to be contiguous, and silently write the wrong elements
-// of any other.
+// of any other, or past its end.
+#include "dipu/backend/ops/contiguous_only.h"
+
 #include <ATen/native/Resize.h>
 
 #include "dipu/backend/fallback/arguments.h"
 #include "dipu/backend/fallback/widening.h"
+#include "dipu/backend/ops/kernel_support.h"
 #include "dipu/backend/ops/routes.h"
 
 namespace dipu::backend {
@@ -12,22 +15,27 @@ namespace {
 using at::Tensor;
 using torch::jit::Stack;
 
+// A rule for all ops would cost every `add(out=slice)` a copy.
+constexpr std::array kIgnoringStrides = {
+    "adaptive_max_pool3d.out",
+    "adaptive_max_pool3d_backward.grad_input",
+    "avg_pool3d.out",
+    "avg_pool3d_backward.grad_input",
+    "fractional_max_pool2d.output",
+    "fractional_max_pool2d_backward.grad_input",
+    "fractional_max_pool3d.output",
+    "fractional_max_pool3d_backward.grad_input",
+    "gelu.out",
+    "linalg_lu.out",
+    "lu_unpack.out",
+    "narrow_copy.out",
+    "tril.out",
+    "triu.out",
+    "upsample_bicubic2d_backward.grad_input",
+};
+
 void on_contiguous_copies(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
-  const ArgumentRoles roles(op.schema());
-  std::vector<std::pair<Tensor, Tensor>> copied;
-  for (size_t i = 0; i < roles.size(); ++i) {
-    if (!roles[i].is_written) continue;
-    convert_tensors(torch::jit::peek(*stack, i, roles.size()), [&](Tensor&& tensor) {
-      return tensor.is_contiguous() ? tensor
-                                    : copied.emplace_back(tensor, tensor.contiguous()).second;
-    });
-  }
-  op.redispatchBoxed(keys, stack);
-  for (const auto& [tensor, copy] : copied) {
-    at::native::resize_output(tensor, copy.sizes());
-    tensor.copy_(copy);
-    if (!op.schema().returns().empty()) stack->back() = tensor;
-  }
+  run_on_contiguous(op, *stack, [&] { op.redispatchBoxed(keys, stack); });
 }
 
 // In 16 bits, this one also leaves most of a parameter as it was.
@@ -37,9 +45,29 @@ void fused_sgd(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* s
 
 }  // namespace
 
+void run_on_contiguous(const c10::OperatorHandle& op, Stack& stack,
+                       c10::function_ref<void()> kernel) {
+  const ArgumentRoles roles(op.schema());
+  std::vector<std::pair<Tensor, Tensor>> copied;
+  for (size_t i = 0; i < roles.size(); ++i) {
+    if (!roles.writes(i, torch::jit::last(stack, roles.size()))) continue;
+    convert_tensors(torch::jit::peek(stack, i, roles.size()), [&](Tensor&& tensor) {
+      return tensor.is_contiguous() ? tensor
+                                    : copied.emplace_back(tensor, tensor.contiguous()).second;
+    });
+  }
+  kernel();
+  for (const auto& [tensor, copy] : copied) {
+    at::native::resize_output(tensor, copy.sizes());
+    tensor.copy_(copy);
+    for (size_t i = 0; i < op.schema().returns().size(); ++i) {
+      if (Tensor& result = result_at(op, stack, i); result.is_same(copy)) result = tensor;
+    }
+  }
+}
+
 void add_contiguous_only_routes(Routes& routes) {
-  routes.on_cpu_boxed<on_contiguous_copies>("narrow_copy.out");
-  routes.on_cpu_boxed<on_contiguous_copies>("avg_pool3d.out");
+  for (const char* op : kIgnoringStrides) routes.on_cpu_boxed<on_contiguous_copies>(op);
   for (const std::string overload : {"", ".tensor_lr"}) {
     for (const char* step : {"_fused_adagrad_", "_fused_adam_", "_fused_adamw_"}) {
       routes.on_cpu_boxed<on_contiguous_copies>(step + overload);

@@ -100,8 +100,7 @@ Tensor& copy(Tensor& self, const Tensor& source, bool non_blocking) {
   if (is_any_capturing() && try_capture_copy(self, source, non_blocking)) return self;
   Stream& stream = current_stream_at((source.is_cpu() ? self : source).device().index());
   const auto describe = [&] {
-    static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::copy_", "");
-    return describe_launch(LaunchKind::kCopy, op, stream, {self, source, non_blocking});
+    return describe_launch(LaunchKind::kCopy, copy_op(), stream, {self, source, non_blocking});
   };
   launch<LaunchKind::kCopy>(describe, [&] { route_copy(self, source, stream, non_blocking); });
   return self;

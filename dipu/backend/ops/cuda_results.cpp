@@ -30,6 +30,15 @@ void with_column_major_result(const c10::OperatorHandle& op, c10::DispatchKeySet
   result = result.t().contiguous().t();
 }
 
+// CUDA gives the residuals, and the CPU's default driver does not. This one does, and unlike CUDA's
+// it also copes with a matrix that lacks full rank.
+void least_squares(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+  constexpr size_t kDriver = 3;
+  c10::IValue& driver = torch::jit::peek(*stack, kDriver, op.schema().arguments().size());
+  if (driver.isNone()) driver = "gelsd";
+  op.redispatchBoxed(keys, stack);
+}
+
 // CUDA saves no buffer, and works it out again in backward.
 std::tuple<Tensor, Tensor> log_sigmoid(const Tensor& input) {
   return {laid_out_like(input, std::get<0>(at::log_sigmoid_forward(input))), input.new_empty({0})};
@@ -83,6 +92,7 @@ void add_cuda_result_routes(Routes& routes) {
   }
   routes.on_cpu_boxed<with_contiguous_result<2>>("_linalg_svd");
   routes.on_cpu_boxed<with_column_major_result>("nonzero_static");
+  routes.on_cpu_boxed<least_squares>("linalg_lstsq.out");
   routes.on_cpu<log_sigmoid>("log_sigmoid_forward");
   routes.on_cpu<log_sigmoid_backward>("log_sigmoid_backward");
   routes.on_cpu<log_sigmoid_backward_out>("log_sigmoid_backward.grad_input");

@@ -73,14 +73,9 @@ MemoryOrder order_of_result(const Tensor& input, const Tensor& result, const Dim
   return order;
 }
 
-void transform_out(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
-                   torch::jit::Stack* stack) {
-  run_widened_and_round(op, *stack, [&] { op.redispatchBoxed(keys, stack); });
-}
-
 void transform(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
   const NamedArguments arguments(op, *stack);
-  transform_out(op, keys, stack);
+  always_widened(op, keys, stack);
   const Tensor input = arguments.tensor("self");
   Dims dims = arguments["dim"].toIntVector();
   at::maybe_wrap_dims(dims, input.dim());
@@ -93,7 +88,7 @@ void transform(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::j
 void add_fft_routes(Routes& routes) {
   for (const std::string op : {"_fft_c2c", "_fft_c2r", "_fft_r2c"}) {
     routes.on_cpu_boxed<transform>(op);
-    routes.on_cpu_boxed<transform_out>(op + ".out");
+    routes.on_cpu_boxed<always_widened>(op + ".out");
   }
 }
 

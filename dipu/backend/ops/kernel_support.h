@@ -4,6 +4,7 @@
 #include <ATen/ExpandUtils.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/native/Resize.h>
 
 #include <optional>
 
@@ -55,6 +56,11 @@ class NamedArguments {
 inline at::Tensor& result_at(const c10::OperatorHandle& op, torch::jit::Stack& stack,
                              size_t index) {
   return torch::jit::peek(stack, index, op.schema().returns().size()).toTensor();
+}
+
+inline at::Tensor& fill_out(at::Tensor& out, const at::Tensor& values) {
+  at::native::resize_output(out, values.sizes());
+  return out.copy_(values);
 }
 
 // `values`, with the strides that `empty_like(model)` has.

@@ -1,10 +1,8 @@
-// Batch, layer and RMS norm. CUDA saves their statistics in float32 for 16-bit inputs.
+// Batch and layer norm. CUDA saves their statistics in float32 for 16-bit inputs.
 #include <ATen/native/Resize.h>
 
-#include <limits>
-#include <numeric>
-
 #include "dipu/backend/fallback/widening.h"
+#include "dipu/backend/ops/contiguous_only.h"
 #include "dipu/backend/ops/kernel_support.h"
 #include "dipu/backend/ops/routes.h"
 
@@ -36,7 +34,7 @@ void run_with_wide_statistics(const c10::OperatorHandle& op, c10::DispatchKeySet
   }
 }
 
-void forward(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+void norm_forward(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
   run_with_wide_statistics(op, keys, stack, {"input"});
 }
 
@@ -59,11 +57,13 @@ void batch_norm(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* 
                     "running_mean and running_var must either both be None or neither be None");
   TORCH_CHECK(is_training || mean.defined(), "running_mean must be defined in evaluation mode");
   if (op.schema().arguments().back().is_out()) {
-    // For any other layout, the CPU's kernel normalizes by whatever `save_mean` held before.
+    // The CPU's kernel is right only if the input and `out` have one layout, with no gaps.
     c10::IValue& input = torch::jit::peek(*stack, 0, op.schema().arguments().size());
-    input = input.toTensor().contiguous(input.toTensor().suggest_memory_format());
+    input = input.toTensor().contiguous();
+    run_on_contiguous(op, *stack, [&] { norm_forward(op, keys, stack); });
+  } else {
+    norm_forward(op, keys, stack);
   }
-  forward(op, keys, stack);
   if (is_training) return;
   const auto save = [&](size_t index, const Tensor& values) {
     const Tensor& saved = result_at(op, *stack, index);
@@ -72,53 +72,6 @@ void batch_norm(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* 
   };
   save(1, mean);
   save(2, widened(variance).add(arguments["eps"].toDouble()).rsqrt_());
-}
-
-std::vector<int64_t> normalized_dims(const Tensor& input, c10::IntArrayRef shape) {
-  const int64_t first = input.dim() - std::ssize(shape);
-  TORCH_CHECK(!shape.empty() && first >= 0 && input.sizes().slice(first) == shape,
-              "Given normalized_shape=", shape, ", expected an input that ends in that shape, ",
-              "but got input of size ", input.sizes());
-  std::vector<int64_t> dims(shape.size());
-  std::iota(dims.begin(), dims.end(), first);
-  return dims;
-}
-
-std::tuple<Tensor, Tensor> rms_norm(const Tensor& input, c10::IntArrayRef shape,
-                                    const MaybeTensor& weight, std::optional<double> eps) {
-  const Tensor wide = widened(input).contiguous();
-  const double machine_eps = c10::toRealValueType(wide.scalar_type()) == at::kDouble
-                                 ? std::numeric_limits<double>::epsilon()
-                                 : std::numeric_limits<float>::epsilon();
-  const Tensor inverse_rms = wide.square()
-                                 .mean(normalized_dims(input, shape), /*keepdim=*/true)
-                                 .add_(eps.value_or(machine_eps))
-                                 .rsqrt_();
-  const Tensor output = wide.mul(inverse_rms);
-  if (is_given(weight)) output.mul_(given(weight));
-  return {output.to(input.scalar_type()), inverse_rms};
-}
-
-std::tuple<Tensor, Tensor> rms_norm_backward(const Tensor& gradient, const Tensor& input,
-                                             c10::IntArrayRef shape, const Tensor& inverse_rms,
-                                             const MaybeTensor& weight,
-                                             std::array<bool, 2> is_wanted) {
-  const Tensor normalized = widened(input).contiguous().mul(inverse_rms);
-  const Tensor to_output = widened(gradient).contiguous();
-  Tensor to_input;
-  Tensor to_weight;
-  if (is_wanted[0]) {
-    const Tensor to_normalized = is_given(weight) ? to_output.mul(given(weight)) : to_output;
-    const Tensor along_input =
-        to_normalized.mul(normalized).mean(normalized_dims(input, shape), /*keepdim=*/true);
-    to_input = to_normalized.addcmul(normalized, along_input, -1)
-                   .mul_(inverse_rms)
-                   .to(input.scalar_type());
-  }
-  if (is_wanted[1] && is_given(weight)) {
-    to_weight = to_output.mul(normalized).sum_to_size(shape).to(given(weight).scalar_type());
-  }
-  return {to_input, to_weight};
 }
 
 }  // namespace
@@ -132,10 +85,8 @@ void add_normalization_routes(Routes& routes) {
   }
   routes.on_cpu_boxed<batch_norm_backward>("native_batch_norm_backward");
   routes.on_cpu_boxed<batch_norm_backward>("batch_norm_backward");
-  routes.on_cpu_boxed<forward>("native_layer_norm");
+  routes.on_cpu_boxed<norm_forward>("native_layer_norm");
   routes.on_cpu_boxed<layer_norm_backward>("native_layer_norm_backward");
-  routes.on_cpu<rms_norm>("_fused_rms_norm");
-  routes.on_cpu<rms_norm_backward>("_fused_rms_norm_backward");
 }
 
 }  // namespace dipu::backend

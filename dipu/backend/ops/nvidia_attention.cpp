@@ -221,7 +221,7 @@ void efficient_forward(const c10::OperatorHandle& op, Stack* stack) {
 }
 
 // The rows of a bias's gradient are padded to a multiple of 16.
-Tensor bias_gradient(const Tensor& bias, const Tensor& expanded_gradient) {
+Tensor mask_gradient(const Tensor& bias, const Tensor& expanded_gradient) {
   std::vector<int64_t> padded = bias.sizes().vec();
   padded.back() = round_up(padded.back(), 16);
   return bias.new_empty(padded)
@@ -255,7 +255,7 @@ void efficient_backward(const c10::OperatorHandle& op, Stack* stack) {
     return call.is_outer() ? tokens_outermost(gradient) : call.like(name, gradient);
   };
   call.finish(*stack, laid_out("query", to.query), laid_out("key", to.key),
-              laid_out("value", to.value), wants_bias ? bias_gradient(bias, to.bias) : Tensor());
+              laid_out("value", to.value), wants_bias ? mask_gradient(bias, to.bias) : Tensor());
 }
 
 }  // namespace

@@ -53,17 +53,11 @@ constexpr auto kDenseMetadataOps = std::to_array<std::string_view>({"aten::is_se
 constexpr auto kCompositeForCuda = std::to_array<std::string_view>(
     {"aten::narrow_copy", "aten::pixel_shuffle", "aten::pixel_unshuffle"});
 
-bool is_view(const c10::FunctionSchema& schema) {
-  return std::ranges::any_of(schema.returns(), [](const c10::Argument& result) {
-    return result.alias_info() != nullptr && !result.alias_info()->isWrite();
-  });
-}
-
 bool is_metadata_op(const c10::FunctionSchema& schema, DispatchKey functionality) {
   const auto is_in = [&](const auto& names) {
     return std::ranges::find(names, schema.name()) != names.end();
   };
-  if (is_view(schema)) return true;
+  if (returns_a_view(schema)) return true;
   if (functionality == DispatchKey::Dense) return is_in(kDenseMetadataOps);
   if (schema.name() == "aten::clone" || schema.name() == "aten::resize_") {
     return functionality != DispatchKey::Quantized;  // Those kernels touch the data themselves.
@@ -123,6 +117,7 @@ Routes particular_routes() {
   add_contiguous_only_routes(routes);
   add_convolution_routes(routes);
   add_copy_routes(routes);
+  add_cuda_dtype_routes(routes);
   add_cuda_result_routes(routes);
   add_dropout_routes(routes);
   add_fft_routes(routes);
@@ -132,6 +127,7 @@ Routes particular_routes() {
   add_normalization_routes(routes);
   add_nvidia_attention_routes(routes);
   add_recurrent_routes(routes);
+  add_rms_norm_routes(routes);
   add_softmax_routes(routes);
   add_sparse_routes(routes);
   add_storage_routes(routes);

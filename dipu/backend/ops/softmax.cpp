@@ -4,6 +4,7 @@
 #include <ATen/ops/_softmax.h>
 #include <ATen/ops/_softmax_backward_data.h>
 
+#include "dipu/backend/ops/kernel_support.h"
 #include "dipu/backend/ops/routes.h"
 
 namespace dipu::backend {
@@ -18,7 +19,9 @@ Tensor forward(const Tensor& input, int64_t dim, bool half_to_float) {
 
 template <auto kernel>
 Tensor& forward_out(const Tensor& input, int64_t dim, bool half_to_float, Tensor& out) {
-  return kernel(half_to_float ? input.to(at::kFloat) : input, dim, false, out);
+  Tensor packed = out.contiguous();  // The CPU's kernels ignore its strides.
+  kernel(half_to_float ? input.to(at::kFloat) : input, dim, false, packed);
+  return packed.is_same(out) ? out : fill_out(out, packed);
 }
 
 template <auto kernel>
@@ -32,12 +35,10 @@ Tensor backward(const Tensor& gradient, const Tensor& output, int64_t dim,
 template <auto kernel, auto kernel_out>
 Tensor& backward_out(const Tensor& gradient, const Tensor& output, int64_t dim,
                      at::ScalarType input_dtype, Tensor& out) {
-  if (gradient.scalar_type() == input_dtype) {
+  if (gradient.scalar_type() == input_dtype && out.is_contiguous()) {
     return kernel_out(gradient, output, dim, input_dtype, out);
   }
-  const Tensor result = backward<kernel>(gradient, output, dim, input_dtype);
-  out.resize_(result.sizes());
-  return out.copy_(result);
+  return fill_out(out, backward<kernel>(gradient, output, dim, input_dtype));
 }
 
 }  // namespace

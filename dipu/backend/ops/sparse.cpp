@@ -18,19 +18,14 @@ std::tuple<Tensor, Tensor> reducing_product(const Tensor& sparse, const Tensor& 
   return at::_sparse_mm_reduce_impl(sparse, dense.clone().set_requires_grad(true), reduction);
 }
 
-// The CPU refuses 16 bits with an error of its own, which the fallback does not retry.
-void sampled_product(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
-                     torch::jit::Stack* stack) {
-  run_widened_and_round(op, *stack, [&] { op.redispatchBoxed(keys, stack); });
-}
-
 }  // namespace
 
 void add_sparse_routes(Routes& routes) {
   routes.on_cpu<reducing_product>("_sparse_mm_reduce_impl");
   routes.set_kinds("_sparse_mm_reduce_impl", {c10::DispatchKey::SparseCsr});
   for (const char* op : {"sparse_sampled_addmm", "sparse_sampled_addmm.out"}) {
-    routes.on_cpu_boxed<sampled_product>(op);
+    // The CPU refuses 16 bits with an error of its own, which the fallback does not retry.
+    routes.on_cpu_boxed<always_widened>(op);
     routes.set_kinds(op, {c10::DispatchKey::SparseCsr});
   }
 }

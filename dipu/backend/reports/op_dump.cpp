@@ -22,7 +22,7 @@ void print_geometry(std::ostream& line, const Operand& operand) {
   }
   line << c10::IntArrayRef(operand.sizes) << " on " << operand.device;
   if (operand.format != DIPU_FORMAT_STRIDED) {
-    line << ", " << dipu::name_of(operand.format);
+    line << ", " << name_of(operand.format);
     return;
   }
   line << ", strides " << c10::IntArrayRef(operand.strides) << ", offset " << operand.offset;
@@ -40,7 +40,7 @@ class OpDump final : public LaunchHook {
 
   void around(const Launch& launch, c10::function_ref<void()> run) override {
     std::ostringstream text;
-    text << name_of(launch.kind) << ' ' << launch.op.operator_name() << " on device "
+    text << kind_name(launch.kind) << ' ' << launch.op.operator_name() << " on device "
          << launch.stream->device().index() << ", stream " << launch.stream->id();
     if (level_ >= kArgumentsLevel) print_arguments(text, launch);
     notice(text.str());

@@ -181,6 +181,17 @@ void CachingAllocator::record_use(Block* block, Stream& stream) {
   add_user(*chunk, stream);
 }
 
+void CachingAllocator::record_use_of_pool(PoolId id, Stream& stream) {
+  if (!stream.device().is_asynchronous()) return;
+  const std::scoped_lock lock(lock_);
+  for (const auto& [start, segment] : source_.segments()) {
+    if (segment.pool->key().id != id || segment.pool->stream() == &stream) continue;
+    for (Chunk* chunk = segment.above; chunk != &segment; chunk = chunk->above) {
+      if (chunk->state == ChunkState::kLive) add_user(*chunk, stream);
+    }
+  }
+}
+
 bool CachingAllocator::holds(const void* address) {
   if (is_retired()) return false;
   const std::scoped_lock lock(lock_);

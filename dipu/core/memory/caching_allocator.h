@@ -39,6 +39,8 @@ class CachingAllocator final : public Allocator {
   // in. Throws std::invalid_argument if the bytes are not free. `size` of 0 rounds `bytes` as
   // usual.
   [[nodiscard]] Block* allocate_at(void* address, size_t bytes, size_t size = 0);
+  // `record_use` for every live block of a private pool.
+  void record_use_of_pool(PoolId id, Stream& stream);
   // Those that are live or parked, by address.
   [[nodiscard]] std::vector<BlockPicture> blocks_in(PoolId id);
   // What the vendor knows as the memory of a live block: its allocation, or the pages that it

@@ -104,6 +104,7 @@ void check(const DipuCollectiveGroup& table) {
 template <typename Group>
 void adopt_group(const Group*& group) {
   if (group == nullptr) return;
+  require("table has a group that", {{"struct_size", group->struct_size != 0}});
   const Group whole = widen(*group);
   check(whole);
   // Copies of the Vendor share the group, which lives as long as the library does.
@@ -118,6 +119,7 @@ Vendor::Vendor(const DipuVendor* table) {
     throw std::runtime_error(concat("it was built for version ", table->abi_major,
                                     " of vendor.h, and this dipu has version ", DIPU_ABI_MAJOR));
   }
+  require("table", {{"struct_size", table->struct_size != 0}});
   table_ = widen(*table);
   check(table_);
   adopt_group(table_.streams);

@@ -31,6 +31,13 @@ size_t lookaheads_in(std::string_view entry) {
   });
 }
 
+// libstdc++ lets a count or a back-reference overflow as it reads it.
+bool has_huge_number(std::string_view entry) {
+  constexpr int kTooManyDigits = 10;
+  const auto is_digit = [](char each, char /*unused*/) { return each >= '0' && each <= '9'; };
+  return std::search_n(entry.begin(), entry.end(), kTooManyDigits, '0', is_digit) != entry.end();
+}
+
 std::regex compile(const std::string& source, std::string_view entry) {
   const auto refusal = [&](const auto&... cause) {
     return std::invalid_argument(concat(source, " has ", cause..., "."));
@@ -38,7 +45,8 @@ std::regex compile(const std::string& source, std::string_view entry) {
   if (entry.size() > kMaxEntryBytes) {
     throw refusal("an entry of over ", kMaxEntryBytes, " bytes. Put commas between the ops");
   }
-  if (bytes_written_out(entry) > kMaxEntryBytes || lookaheads_in(entry) > kMaxLookaheads) {
+  if (has_huge_number(entry) || bytes_written_out(entry) > kMaxEntryBytes ||
+      lookaheads_in(entry) > kMaxLookaheads) {
     throw refusal("the entry `", entry, "`, which is too costly to match. Write `+` for a large ",
                   "count, and use at most ", kMaxLookaheads, " lookaheads");
   }

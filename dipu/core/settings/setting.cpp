@@ -59,6 +59,7 @@ std::string accepted_values(const Setting& setting) {
     case SettingType::kBoolean:
       return "1, true, on, yes, y or 0, false, off, no, n";
     case SettingType::kInteger:
+      if (is_open_ended && setting.min == std::numeric_limits<int64_t>::min()) return "an integer";
       return is_open_ended ? concat("an integer of ", setting.min, " or more")
                            : concat("an integer from ", setting.min, " to ", setting.max);
     case SettingType::kBytes:

@@ -74,7 +74,8 @@ constexpr auto kTable = std::to_array<Setting>({
     {.name = "DIPU_ON_FALLBACK",
      .type = kChoice,
      .default_value = "AUTO",
-     .meaning = "What an op that takes the [CPU fallback](fallbacks.md) does besides. `NOTICE` "
+     .meaning = "What an op that takes the [CPU fallback](op-tools.md#cpu-fallbacks) does besides. "
+                "`NOTICE` "
                 "says so once for "
                 "each op, `REPORT` lists calls, bytes and time at exit, and `ERROR` raises. `AUTO` "
                 "is `NOTICE` on a device whose memory the CPU cannot address, and else `SILENT`.",
@@ -89,7 +90,7 @@ constexpr auto kTable = std::to_array<Setting>({
      .meaning = "The same, only for `ascend`."},
     {.name = "DIPU_DUMP_OP_ARGS",
      .type = kInteger,
-     .meaning = "[What to print](fallbacks.md#printing-each-op): 0 the ops that fall back, 1 every "
+     .meaning = "[What to print](op-tools.md#printing-each-op): 0 the ops that fall back, 1 every "
                 "op's name, 2 its arguments too, "
                 "3 their values too. By default, or below 0, nothing.",
      .min = std::numeric_limits<int64_t>::min()},
@@ -97,7 +98,7 @@ constexpr auto kTable = std::to_array<Setting>({
      .type = kInteger,
      .default_value = "0",
      .meaning =
-         "The number of adjacent CPUs that each device's process is [bound to](affinity.md). 0 "
+         "The number of adjacent CPUs that each device's process is [bound to](#cpu-affinity). 0 "
          "chooses automatically, and below 0 binds nothing.",
      .min = std::numeric_limits<int64_t>::min()},
     {.name = "DIPU_CPU_AFFINITY_MAP",

@@ -189,7 +189,7 @@ typedef struct DipuVirtualMemoryGroup {
 
 /* ---- Kernels ----
  * Without this group, and for every op that it leaves out, the CPU fallback does the work.
- * docs/kernels.md has the rules for each family of ops. */
+ * docs/adding-a-vendor.md has the rules for each family of ops. */
 
 /* The numbers are PyTorch's own, and so are those of the rarer types that are not named here. */
 typedef enum DipuDtype {

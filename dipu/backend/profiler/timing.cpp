@@ -1,4 +1,4 @@
-#include "dipu/backend/device/profiler_timing.h"
+#include "dipu/backend/profiler/timing.h"
 
 #include <c10/core/DeviceGuard.h>
 #include <c10/util/ApproximateClock.h>
