@@ -16,8 +16,11 @@ set(CMAKE_INSTALL_MESSAGE NEVER)
 set(CMAKE_SKIP_RPATH ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+# Errors then name a file by its place in the project, wherever that was built.
+add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
 
 find_package(Threads REQUIRED)
+include(cmake/unity.cmake)
 
 add_library(dipu_vendor_header INTERFACE)
 target_include_directories(dipu_vendor_header INTERFACE dipu/include)

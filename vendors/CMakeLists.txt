@@ -2,6 +2,7 @@
 function(dipu_add_vendor name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
   add_library(dipu_${name} MODULE ${sources})
+  dipu_compile_by_folder(dipu_${name})
   target_include_directories(dipu_${name} PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(dipu_${name} PRIVATE dipu_vendor_header ${ARGN})
   target_link_options(dipu_${name} PRIVATE LINKER:--no-undefined)
@@ -10,6 +11,7 @@ endfunction()
 
 file(GLOB simulator_sources CONFIGURE_DEPENDS common/simulator/*.cpp)
 add_library(dipu_simulator STATIC ${simulator_sources})
+dipu_compile_by_folder(dipu_simulator)
 target_include_directories(dipu_simulator PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(dipu_simulator PUBLIC dipu_vendor_header Threads::Threads)
 

@@ -7,5 +7,6 @@ endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(dipu_native_cuda STATIC ${sources})
+dipu_compile_by_folder(dipu_native_cuda)
 target_link_libraries(dipu_native_cuda PRIVATE dipu_core dipu_libtorch dipu_cuda_runtime c10_cuda)
 target_compile_definitions(dipu_native_cuda INTERFACE DIPU_HAS_NATIVE_CUDA)

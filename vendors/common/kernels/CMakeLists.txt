@@ -1,5 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(dipu_kernels STATIC ${sources})
+dipu_compile_by_folder(dipu_kernels)
 target_include_directories(dipu_kernels PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(dipu_kernels PUBLIC dipu_vendor_header)
 target_compile_options(dipu_kernels PRIVATE -fno-math-errno -ftree-vectorize)
