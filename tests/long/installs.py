@@ -3,7 +3,7 @@
 import os
 import shutil
 import subprocess
-import venv
+import sys
 
 from tests.processes import PROGRAMS, ROOT
 
@@ -26,7 +26,7 @@ class Environment:
 
     def __init__(self, folder):
         self.folder = folder
-        venv.create(folder, with_pip=True)
+        subprocess.check_call([os.environ.get("PYTHON", sys.executable), "-m", "venv", folder])
         ours = ("DIPU_", "PYTHONPATH", "OMP_NUM_THREADS")
         self._variables = {k: v for k, v in os.environ.items() if not k.startswith(ours)}
         self._variables["PATH"] = f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"
