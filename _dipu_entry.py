@@ -16,7 +16,8 @@ def autoload() -> None:
             if "_DIPU_RUN" not in os.environ:
                 raise
             # PyTorch would bury it under advice to turn off what `dipu run` turns on.
-            sys.exit(f"dipu run: error: {error}")
+            print(f"dipu run: error: {error}", file=sys.stderr)  # A thread's exit prints nothing.
+            sys.exit(1)
     if "_OP_TOOLS_AUTOSTART" in os.environ:  # Set by `dipu run --tool`.
         from op_tools._autostart import start_everywhere
 

@@ -29,8 +29,6 @@ def positive(text: str) -> int:
 
 def user_path(text: str) -> Path:
     """The shell leaves the `~` in `--text=~/book.txt` alone."""
-    if not text:
-        raise argparse.ArgumentTypeError("must not be empty")
     return Path(os.path.expanduser(text))
 
 

@@ -9,7 +9,6 @@ import importlib
 import json
 import os
 import runpy
-import select
 import signal
 import subprocess
 import sys
@@ -69,11 +68,12 @@ def _serve():
         child = os.fork()
         if child == 0:
             return json.loads(line)
-        ending = os.pidfd_open(child)
-        if not select.select([ending], [], [], TIMEOUT_SECONDS)[0]:
-            os.kill(child, signal.SIGKILL)
-        os.close(ending)
-        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+        signal.signal(signal.SIGALRM, lambda *_, late=child: os.kill(late, signal.SIGKILL))
+        signal.alarm(TIMEOUT_SECONDS)
+        status = os.waitpid(child, 0)[1]
+        signal.alarm(0)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        print(os.waitstatus_to_exitcode(status), flush=True)
     sys.exit()
 
 

@@ -94,7 +94,6 @@ def test_short_text_is_explained(refusal):
         ("--device=gpu", "Cannot use --device 'gpu'"),
         ("--device=CUDA:9", "invalid device ordinal"),
         (f"--seed={2**64}", "64 bits"),
-        ("--output=", "must not be empty"),
     ],
 )
 def test_bad_flag_is_explained(flag, message, refusal):

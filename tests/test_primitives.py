@@ -114,3 +114,8 @@ def test_questions_about_nvidias_libraries_have_answers():
 def test_dlpack_moves_a_tensor_to_the_device_that_is_named(device, index):
     moved = torch.from_dlpack(torch.ones(1, device="cuda:1"), device=device)
     assert moved.device == torch.device("cuda", index)
+
+
+def test_nvml_is_refused_as_pytorch_refuses_it_without_pynvml():
+    with pytest.raises(ModuleNotFoundError, match="NVML is not available"):
+        torch.cuda.utilization()

@@ -84,13 +84,24 @@ def test_name_without_its_overload_is_pointed_out():
         (b"add.Tensor\nmul(\n", "the entry `mul(`, which is no regular expression"),
         (b"add.Tensor mul.Tensor", "Put commas between ops"),
         ("add.Tensor".encode("utf-16"), "save a file as UTF-8"),
+        (b'\xef"\xbb\xbfneg', "a character that no op's name has"),
         (b"(" * 5000, "over 512 bytes"),
         (b"neg\n" * 100_000, "longer than 64"),
         (b"(a{99}){99}\n" * 5000, "too costly to match"),
         (b"a{18446744073709551617}", "too costly to match"),
         (b"(?=.*" * 20 + b"x" + b")" * 20, "too costly to match"),
     ],
-    ids=["syntax", "spaces", "utf-16", "long entry", "long list", "counts", "wrap", "lookaheads"],
+    ids=[
+        "syntax",
+        "spaces",
+        "utf-16",
+        "split mark",
+        "long entry",
+        "long list",
+        "counts",
+        "wrap",
+        "lookaheads",
+    ],
 )
 def test_bad_list_is_refused_with_its_source(content, message, tmp_path):
     (tmp_path / FORCE_FILE).write_bytes(content)

@@ -8,11 +8,12 @@ import sys
 from tests.processes import PROGRAMS, ROOT
 
 EXAMPLE = ROOT / "examples" / "finetune_gpt2.py"
-TRANSFORMERS = next(
+# A pin for each Python.
+TRANSFORMERS = [
     line
-    for line in (ROOT / "requirements" / "run.txt").read_text().split()
-    if "transformers" in line
-)
+    for line in (ROOT / "requirements" / "run.txt").read_text().splitlines()
+    if line.startswith("transformers")
+]
 
 
 def copy_source(target):

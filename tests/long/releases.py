@@ -23,7 +23,7 @@ def vendor_wheel(tmp_path_factory):
 def test_release_runs_everything_on_host_and_on_one_vendor_binary(release, vendor_wheel, tmp_path):
     user = Environment(tmp_path / "user")
     try:
-        user.install(f"torch=={release}", TRANSFORMERS)
+        user.install(f"torch=={release}", *TRANSFORMERS)
         user.install(copy_source(tmp_path / "source"))
         for vendor in ("host", "mychip"):
             if vendor == "mychip":

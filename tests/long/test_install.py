@@ -40,7 +40,7 @@ def test_installed_dipu_runs_the_example_and_serves_a_vendor(package, tmp_path):
 
     # Before transformers, which would bring what dipu had forgotten to ask for.
     assert "passed    kernels.abs" in user.run("dipu", "conform", "host", "--only", "kernels.abs")
-    user.install(TRANSFORMERS, "cmake")
+    user.install(*TRANSFORMERS, "cmake")
     user.check_example("host")
 
     config = Path(user.run("dipu", "info", "--cmake-dir").strip())

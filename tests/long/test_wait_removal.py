@@ -38,14 +38,18 @@ OF_THREADS = ROOT / "dipu/core/runtime/memory_access.cpp"
 
 OBJECT = r"\b(?:\w+(?:\(-?\w*\))?(?:\.|->))"
 WAIT = re.compile(
-    rf"(?P<poll>{OBJECT}+(?:has_passed|is_idle)\(\)|has_passed\(chunk(?:\.|->)\w+\))"
+    rf"(?P<poll>{OBJECT}+(?:has_passed|is_idle)\(\)|has_passed\(chunk(?:\.|->)\w+\)"
+    rf"|{OBJECT}+try_to_wait\(\*\w+\))"
     rf"|(?:(?<=  )|(?<=[){{] ))(?:{OBJECT}*(?:synchronize|wait|wait_until)|join_streams)\("
 )
-SWITCH = """#include <cstdlib>
+SWITCH = """#ifndef HAS_WAIT_SWITCH
+#define HAS_WAIT_SWITCH
+#include <cstdlib>
 static bool is_dropped(int wait) {
   const char* chosen = std::getenv("DROPPED_WAIT");
   return chosen != nullptr && std::atoi(chosen) == wait;
 }
+#endif
 """
 
 

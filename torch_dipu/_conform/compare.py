@@ -61,7 +61,8 @@ def _mismatch(actual: torch.Tensor, expected: torch.Tensor, differs: torch.Tenso
         style = ".7g" if tensor.is_floating_point() else ""
         return f"tensor([{', '.join(format(x, style) for x in tensor[differs][:4].tolist())}])"
 
-    where = f"{differs.sum()} of {differs.numel()} differ, first {differs.nonzero()[0].tolist()}"
+    first = differs.nonzero()[:1].flatten().tolist()
+    where = f"{differs.sum()} of {differs.numel()} differ, first {first}"
     return MismatchError(f"values are {show(actual)}, not {show(expected)} ({where})")
 
 

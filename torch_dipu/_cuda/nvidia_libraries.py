@@ -8,6 +8,10 @@ from torch_dipu._cuda.replacement import Replacement, Wheels, primitives, refusa
 from torch_dipu._markers import markers
 
 
+class _NoNvmlError(NotImplementedError, ModuleNotFoundError):
+    """PyTorch raises the second without pynvml, and loggers catch it."""
+
+
 class _Runtime:
     """What `torch.cuda.cudart()` returns."""
 
@@ -65,7 +69,11 @@ REPLACEMENTS = [
     Replacement("torch.cuda.nvtx._nvtx", markers, "It is imported by name."),
     Replacement(
         "torch.cuda._get_pynvml_handler",
-        refusal("NVML", "it describes NVIDIA's GPUs. For memory, use torch.cuda.mem_get_info."),
+        refusal(
+            "NVML",
+            "it describes NVIDIA's GPUs. For memory, use torch.cuda.mem_get_info.",
+            _NoNvmlError,
+        ),
         "Load, temperature and power would be those of another device.",
     ),
     _absent("torch._C._has_cudnn", False),

@@ -62,11 +62,11 @@ def primitives(**functions: Any) -> list[Replacement]:
     return [Replacement(f"torch._C.{name}", value, reason) for name, value in functions.items()]
 
 
-def refusal(name: str, advice: str) -> Callable[..., NoReturn]:
+def refusal(
+    name: str, advice: str, error: type[Exception] = NotImplementedError
+) -> Callable[..., NoReturn]:
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedError(
-            f"{name} is not available on dipu's vendor {_C.vendor().name}: {advice}"
-        )
+        raise error(f"{name} is not available on dipu's vendor {_C.vendor().name}: {advice}")
 
     refuse.__name__ = refuse.__qualname__ = name.rpartition(".")[2]
     return refuse

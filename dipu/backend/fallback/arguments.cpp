@@ -60,8 +60,8 @@ c10::TypeKind kind_of(const c10::TypePtr& type) {
   return (optional != nullptr ? optional->getElementType() : type)->kind();
 }
 
-ArgumentRoles::ArgumentRoles(const c10::FunctionSchema& schema)
-    : training_(schema.argumentIndexWithName("training")) {
+ArgumentRoles::ArgumentRoles(const c10::FunctionSchema& schema) {
+  if (schema.name().starts_with("aten::")) training_ = schema.argumentIndexWithName("training");
   for (const c10::Argument& argument : schema.arguments()) {
     const Place place{schema.name(), argument.name()};
     const c10::AliasInfo* alias = argument.alias_info();

@@ -35,7 +35,13 @@ void with_column_major_result(const c10::OperatorHandle& op, c10::DispatchKeySet
 void least_squares(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
   constexpr size_t kDriver = 3;
   c10::IValue& driver = torch::jit::peek(*stack, kDriver, op.schema().arguments().size());
-  if (driver.isNone()) driver = "gelsd";
+  const NamedArguments arguments(op, *stack);
+  const Tensor matrix = arguments.tensor("self");
+  const bool is_tall = matrix.dim() >= 2 && matrix.size(-2) > matrix.size(-1);
+  // Only then are there residuals, and this driver raises for the rest.
+  if (driver.isNone() && is_tall && arguments.tensor("b").numel() > 0 &&
+      matrix.isfinite().all().item<bool>())
+    driver = "gelsd";
   op.redispatchBoxed(keys, stack);
 }
 

@@ -90,9 +90,11 @@ void OpList::add_all(const std::string& source, std::string text) {
                                        ". A pattern such as `add.*` stands for many ops."));
   }
   std::ranges::replace_if(text, [](char each) { return each == '\n' || each == '\r'; }, ',');
-  std::erase_if(text, [](char each) { return each == '"' || each == '\''; });
-  for (const std::string_view entry : split(text, ',')) {
-    if (!entry.empty()) patterns_.push_back(compile(source, entry));
+  for (const std::string_view quoted : split(text, ',')) {
+    // The space keeps `trim` from taking the bytes round a quote for a byte order mark.
+    std::string bare = concat(' ', quoted);
+    std::erase_if(bare, [](char each) { return each == '"' || each == '\''; });
+    if (!trim(bare).empty()) patterns_.push_back(compile(source, trim(bare)));
   }
 }
 
