@@ -141,8 +141,15 @@ def use_every_stream():
                 torch.ones(600, 600, device=device).neg().sum(1).cpu()
 
 
+def settle_interned_strings():
+    """Python's table of them doubles once, by 2 MB, when enough names have come and gone."""
+    for number in range(500_000):
+        sys.intern(f"name {number}")
+
+
 def main(seconds):
     use_every_stream()
+    settle_interned_strings()
     gc.freeze()
     deadline = time.monotonic() + seconds
     outcomes, rounds = Counter(), []
