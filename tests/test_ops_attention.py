@@ -7,6 +7,7 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import scaled_dot_product_attention
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 
 import torch_dipu  # noqa: F401
 from tests.conformance.predictions import Predictions
@@ -157,3 +158,12 @@ def test_vmap_and_gradients_for_each_sample():
         torch.vmap(torch.func.grad(lambda x: attend(x).sum()))(batch),
         torch.autograd.grad(one_by_one.sum(), batch)[0],
     )
+
+
+@pytest.mark.parametrize("shared_heads", [4, 2])
+def test_flops_are_counted_as_for_cudas_fused_kernels(shared_heads):
+    query, key = random(1, 4, 5, 8), random(1, shared_heads, 6, 8)
+    with FlopCounterMode(display=False) as counter:
+        scaled_dot_product_attention(query, key, key, enable_gqa=True).sum().backward()
+    products = 2 + 5  # The backward makes the scores again.
+    assert counter.get_total_flops() == products * 2 * 4 * 5 * 6 * 8

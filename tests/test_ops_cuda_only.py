@@ -194,6 +194,16 @@ def test_bool_and_complex_where_only_cuda_takes_them():
     assert torch.nansum(values, 0, out=values.new_empty(())).item() == 1 + 5j
 
 
+@pytest.mark.parametrize("driver", ["gesvd", "gesvdj", "gesvda"])
+def test_svd_takes_cusolvers_drivers(driver):
+    matrix = torch.diag(torch.tensor([1.0, 3.0], device="cuda"))
+    outs = tuple(matrix.new_empty(0) for _ in range(3))
+    assert torch.linalg.svdvals(matrix, driver=driver).tolist() == [3, 1]
+    assert torch.linalg.svd(matrix, driver=driver, out=outs).S.tolist() == [3, 1]
+    with pytest.raises(RuntimeError, match="unknown svd driver"):
+        torch.linalg.svd(matrix, driver=driver.upper())
+
+
 def test_least_squares_gives_the_residuals():
     matrix, target = torch.randn(6, 3), torch.randn(6, 2)
     actual = torch.linalg.lstsq(matrix.cuda(), target.cuda())

@@ -74,7 +74,11 @@ def replacements() -> list[Replacement]:
 def late_replacements() -> list[LateReplacement]:
     if _native_cuda.is_active():
         return []
-    chosen = [*compiler.LATE_REPLACEMENTS, *distributed.LATE_REPLACEMENTS]
+    chosen = [
+        *attention.LATE_REPLACEMENTS,
+        *compiler.LATE_REPLACEMENTS,
+        *distributed.LATE_REPLACEMENTS,
+    ]
     if MOCKS_CUDA:
         chosen += [*compiler.MOCKING_LATE_REPLACEMENTS, *foreign_kernels.LATE_REPLACEMENTS]
     if _C.mode() == _C.Mode.REDIRECTED:

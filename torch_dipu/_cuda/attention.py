@@ -1,9 +1,12 @@
 """Which of NVIDIA's attention ops fit some inputs. Jagged tensors and causal biases ask."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from torch_dipu._cuda.late import LateReplacement
 from torch_dipu._cuda.replacement import Replacement
 from torch_dipu._identity import DEVICE_TYPE
 
@@ -51,10 +54,33 @@ def _can_use_efficient_attention(params: Any, debug: bool = False) -> bool:
     )
 
 
+def _count_flops(formula: Callable[..., int], inputs: int, *args: Any, **kwargs: Any) -> int:
+    """Some releases' formulas refuse keys and values that several heads share."""
+    shapes = [(*args[0].shape[:2], *each.shape[2:]) for each in args[:inputs]]
+    return formula(*shapes, **kwargs)
+
+
+def _with_fused_attention(formulas: dict[Any, Any]) -> dict[Any, Any]:
+    for ending, inputs in [("", 3), ("_backward", 4)]:
+        ours = getattr(torch.ops.aten, f"_scaled_dot_product_fused_attention_overrideable{ending}")
+        nvidias = getattr(torch.ops.aten, f"_scaled_dot_product_efficient_attention{ending}")
+        formulas.setdefault(ours, functools.partial(_count_flops, formulas[nvidias], inputs))
+    return formulas
+
+
 _REASON = "The CPU wheel's always says no, and the CUDA wheel's asks NVIDIA's runtime."
 
 REPLACEMENTS = [
     Replacement("torch._C._is_flash_attention_available", lambda: True, _REASON),
     Replacement("torch._C._can_use_flash_attention", _can_use_flash_attention, _REASON),
     Replacement("torch._C._can_use_mem_efficient_attention", _can_use_efficient_attention, _REASON),
+]
+
+LATE_REPLACEMENTS = [
+    LateReplacement(
+        "torch.utils.flop_counter",
+        "flop_registry",
+        _with_fused_attention,
+        "Attention would count as no work.",
+    )
 ]

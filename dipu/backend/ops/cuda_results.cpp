@@ -30,6 +30,20 @@ void with_column_major_result(const c10::OperatorHandle& op, c10::DispatchKeySet
   result = result.t().contiguous().t();
 }
 
+// CUDA's drivers choose among cuSOLVER's algorithms. The CPU has one.
+template <bool kIsFunctional>
+void singular_values(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+  constexpr size_t kDriver = 3;
+  c10::IValue& driver = torch::jit::peek(*stack, kDriver, op.schema().arguments().size());
+  if (!driver.isNone()) {
+    const std::string& name = driver.toStringRef();
+    TORCH_CHECK(name == "gesvd" || name == "gesvdj" || name == "gesvda",
+                "torch.linalg.svd: unknown svd driver ", name, ". Use gesvd, gesvdj or gesvda.");
+    driver = c10::IValue();
+  }
+  kIsFunctional ? with_contiguous_result<2>(op, keys, stack) : op.redispatchBoxed(keys, stack);
+}
+
 // CUDA gives the residuals, and the CPU's default driver does not. This one does, and unlike CUDA's
 // it also copes with a matrix that lacks full rank.
 void least_squares(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
@@ -96,7 +110,8 @@ void add_cuda_result_routes(Routes& routes) {
        {"max_unpool2d", "max_unpool3d", "native_group_norm", "native_group_norm_backward"}) {
     routes.on_cpu_boxed<with_contiguous_result<0>>(op);
   }
-  routes.on_cpu_boxed<with_contiguous_result<2>>("_linalg_svd");
+  routes.on_cpu_boxed<singular_values<true>>("_linalg_svd");
+  routes.on_cpu_boxed<singular_values<false>>("_linalg_svd.U");
   routes.on_cpu_boxed<with_column_major_result>("nonzero_static");
   routes.on_cpu_boxed<least_squares>("linalg_lstsq.out");
   routes.on_cpu<log_sigmoid>("log_sigmoid_forward");
