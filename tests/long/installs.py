@@ -32,12 +32,12 @@ class Environment:
         self._variables = {k: v for k, v in os.environ.items() if not k.startswith(ours)}
         self._variables["PATH"] = f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"
 
-    def run(self, *command):
+    def run(self, *command, **variables):
         """Returns all that it printed."""
         run = subprocess.run(
             list(map(str, command)),
             cwd=self.folder,
-            env=self._variables,
+            env=self._variables | variables,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -55,6 +55,6 @@ class Environment:
 
     def check_programs(self, vendor):
         for program in sorted(PROGRAMS.glob("core_*.py")):
-            output = self.run("dipu", "run", program)
+            output = self.run("dipu", "run", program, DIPU_DEVICE_COUNT="2")
             assert f"using vendor {vendor} " in output
             assert "ok" in output.splitlines(), output
