@@ -18,7 +18,7 @@ Tensor tokens(const Tensor& tensor, TokenRange range) {
   return tensor.narrow(2, range.begin, range.length);
 }
 
-struct Block : Sequence {
+struct QueryBlock : Sequence {
   int64_t diagonal;  // The place, among the keys, of the first query.
 
   [[nodiscard]] Tensor pairs_in(const Tensor& bias) const {
@@ -50,8 +50,8 @@ class Pass {
     generator_.set_current_seed(attention.dropout_seed);
   }
 
-  [[nodiscard]] std::vector<Block> blocks() const {
-    std::vector<Block> blocks;
+  [[nodiscard]] std::vector<QueryBlock> blocks() const {
+    std::vector<QueryBlock> blocks;
     for (const auto& [queries, keys] : attention_->sequences) {
       const int64_t shift = attention_->aligns_ends ? keys.length - queries.length : 0;
       for (int64_t done = 0; done < queries.length && keys.length > 0; done += kQueriesPerBlock) {
@@ -71,7 +71,8 @@ class Pass {
     return widened(sharers == 1 ? keys_or_values : keys_or_values.repeat_interleave(sharers, 1));
   }
 
-  [[nodiscard]] Tensor scores(const Block& block, const Tensor& query, const Tensor& key) const {
+  [[nodiscard]] Tensor scores(const QueryBlock& block, const Tensor& query,
+                              const Tensor& key) const {
     Tensor scores = tokens(query, block.queries).matmul(tokens(key, block.keys).mT()).mul_(scale());
     if (attention_->bias.defined()) scores.add_(block.pairs_in(attention_->bias));
     const auto all_pairs = [&] {
@@ -114,7 +115,7 @@ AttentionResult attend(const Attention& attention) {
   const Tensor output =
       attention.query.new_zeros({query.size(0), query.size(1), query.size(2), value.size(3)});
   const Tensor logsumexp = query.new_full(query.sizes().slice(0, 3), kInfinity);
-  for (const Block& block : pass.blocks()) {
+  for (const QueryBlock& block : pass.blocks()) {
     const Tensor scores = pass.scores(block, query, key);
     const Tensor totals = scores.logsumexp(3);
     tokens(logsumexp, block.queries).copy_(totals.masked_fill_(totals.isneginf(), kInfinity));
@@ -135,7 +136,7 @@ AttentionGradients attend_backward(const Attention& attention, const AttentionRe
   const Tensor to_key = key.new_zeros(key.sizes());
   const Tensor to_value = value.new_zeros(value.sizes());
   const Tensor to_bias = wants_bias ? attention.bias.new_zeros(attention.bias.sizes()) : Tensor();
-  for (const Block& block : pass.blocks()) {
+  for (const QueryBlock& block : pass.blocks()) {
     const Tensor totals = tokens(result.logsumexp, block.queries).unsqueeze(3);
     const Tensor weights = pass.scores(block, query, key).sub_(totals).exp_();
     const Tensor dropout = pass.next_dropout(weights);

@@ -177,7 +177,7 @@ Attention read_efficient(const Call& call) {
   return attention;
 }
 
-int64_t round_up(int64_t count, int64_t step) { return (count + step - 1) / step * step; }
+int64_t padded_to(int64_t count, int64_t step) { return (count + step - 1) / step * step; }
 
 // This kernel keeps the logsumexp in padded rows, a row for each batch entry or packed sequence.
 // `visit` gets each part of it in both forms.
@@ -207,7 +207,7 @@ void efficient_forward(const c10::OperatorHandle& op, Stack* stack) {
   const bool keeps_totals = call.is_true("compute_log_sumexp");
   const Tensor logsumexp =
       totals.new_zeros({query.size(0) * std::ssize(attention.sequences), query.size(1),
-                        keeps_totals ? round_up(longest_query, 32) : 0});
+                        keeps_totals ? padded_to(longest_query, 32) : 0});
   if (keeps_totals) {
     for_each_row(attention, totals, logsumexp,
                  [](const Tensor& packed, const Tensor& padded) { padded.copy_(packed); });
@@ -223,7 +223,7 @@ void efficient_forward(const c10::OperatorHandle& op, Stack* stack) {
 // The rows of a bias's gradient are padded to a multiple of 16.
 Tensor mask_gradient(const Tensor& bias, const Tensor& expanded_gradient) {
   std::vector<int64_t> padded = bias.sizes().vec();
-  padded.back() = round_up(padded.back(), 16);
+  padded.back() = padded_to(padded.back(), 16);
   return bias.new_empty(padded)
       .narrow(-1, 0, bias.size(-1))
       .copy_(expanded_gradient.sum_to_size(bias.sizes()));

@@ -108,6 +108,7 @@ void set_current_stream(Stream& stream) noexcept {
   thread_streams[stream.device().index()] = &stream;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): a driver that has started has a vendor.
 void shut_down() noexcept {
   if (!is_driver_started || is_retired()) return;
   for (Device* used : devices) {
