@@ -117,13 +117,19 @@ def test_a_checkpoint_may_update_buffers():
 def test_an_error_leaves_the_blocks_that_it_was_in():
     @torch.compile
     def look_up(x, index):
-        with torch.no_grad(), torch.autocast("cuda", torch.bfloat16):
+        with (
+            torch.no_grad(),
+            torch.autocast("cuda", torch.bfloat16),
+            torch.autocast("cpu", torch.float16, cache_enabled=False),
+        ):
             return x[index]
 
     with pytest.raises(IndexError):
         look_up(torch.ones(2, device="cuda"), torch.tensor([2], device="cuda"))
     assert torch.is_grad_enabled() and not torch.is_autocast_enabled("cuda")
-    assert compiler._autocast_depth() == 0
+    assert compiler._autocast_depth() == 0 and torch.is_autocast_cache_enabled()
+    assert torch.get_autocast_dtype("cuda") == torch.float16
+    assert torch.get_autocast_dtype("cpu") == torch.bfloat16
 
 
 def test_function_mode_applies_once():

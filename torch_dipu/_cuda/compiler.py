@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 from torch_dipu import _C
 from torch_dipu._cuda.late import LateReplacement
 from torch_dipu._cuda.replacement import refusal
-from torch_dipu._identity import is_ours
+from torch_dipu._identity import DEVICE_TYPE, is_ours
 
 _Compiler = Callable[..., Any]
 
@@ -91,6 +91,28 @@ def _autocast_depth() -> int:
     return torch.autocast_decrement_nesting()
 
 
+def _save_block_state() -> Callable[[], None]:
+    """Returns what undoes the `no_grad` and autocast blocks that are entered from now on."""
+    has_gradients, depth = torch.is_grad_enabled(), _autocast_depth()
+    caches = torch.is_autocast_cache_enabled()
+    autocasts = [
+        (kind, torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind))
+        for kind in ("cpu", DEVICE_TYPE)
+    ]
+
+    def restore() -> None:
+        torch.set_grad_enabled(has_gradients)
+        while _autocast_depth() > depth:
+            torch.autocast_decrement_nesting()
+        torch.clear_autocast_cache()
+        torch.set_autocast_cache_enabled(caches)
+        for kind, is_enabled, dtype in autocasts:
+            torch.set_autocast_enabled(kind, is_enabled)
+            torch.set_autocast_dtype(kind, dtype)
+
+    return restore
+
+
 def _as_captured(graph: torch.fx.GraphModule) -> Any:
     _say_once()
     _restore_checkpoints(graph)
@@ -98,16 +120,13 @@ def _as_captured(graph: torch.fx.GraphModule) -> Any:
     def run(*inputs: Any) -> Any:
         # What function modes do, as `torch.device` is one, is part of the graph already.
         modes = [_pop_mode() for _ in range(torch._C._len_torch_function_stack())]
-        has_gradients, depth = torch.is_grad_enabled(), _autocast_depth()
+        leave_blocks = _save_block_state()
         try:
             return graph.forward(*inputs)
         except BaseException:
             # A graph enters and leaves `no_grad` and autocast by plain calls. Left inside autocast,
             # the program would keep its cached weights for ever, and stop learning.
-            torch.set_grad_enabled(has_gradients)
-            while _autocast_depth() > depth:
-                torch.autocast_decrement_nesting()
-            torch.clear_autocast_cache()
+            leave_blocks()
             raise
         finally:
             for mode in reversed(modes):
