@@ -1,6 +1,7 @@
 """The tests' own process has two `host` devices. Other set-ups run in child processes."""
 
 import os
+import signal
 
 import pytest
 
@@ -10,6 +11,8 @@ os.environ.pop("CUDA_VISIBLE_DEVICES", None)
 os.environ.update(DIPU_VENDOR="host", DIPU_DEVICE_COUNT="2")
 # Tests run side by side, and OpenMP's threads spin when they have to share cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# A shell's background job ignores Ctrl-C, and so would the children that tests send it to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 import torch_dipu  # noqa: E402, F401
 from tests.processes import build_vendor  # noqa: E402

@@ -93,7 +93,6 @@ def test_ctrl_c_ends_a_command_without_a_traceback(tmp_path):
         [sys.executable, "-m", "torch_dipu", "replay", trace],
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         with trace.open("w"):  # Returns once the command is reading.
             process.send_signal(signal.SIGINT)

@@ -66,7 +66,6 @@ def test_stopped_command_reports_and_leaves_no_process(stop, broken, tmp_path):
         [sys.executable, "-m", "torch_dipu", "conform", "--json", broken],
         env=os.environ | flaw,
         stdout=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # Background jobs lack it.
     )
     with command, pipe.open() as hung_vendor:
         hung = int(hung_vendor.readline())
