@@ -1,6 +1,7 @@
 """Threads, streams, events, faults and leaks. test_runtime.py runs this over the stand-in."""
 
 import gc
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -110,6 +111,21 @@ def test_memory_goes_back_only_after_the_work_on_it():
         cuda.empty_cache()
     cuda.synchronize()
     assert result.all()
+
+
+def test_ctrl_c_ends_the_wait_for_the_whole_device_before_an_unmapping():
+    """The timer's handler is Ctrl-C's, and nothing else could end the wait."""
+    cuda.empty_cache()
+    before = cuda.memory_reserved()
+    torch.empty(2**24, device="cuda")
+    if not cuda.memory_snapshot()[-1]["is_expandable"]:
+        pytest.skip("fixed segments have no pages to unmap")
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    with held(cuda.Stream()), pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        signal.setitimer(signal.ITIMER_REAL, 0.1)
+        cuda.empty_cache()
+    cuda.empty_cache()
+    assert cuda.memory_reserved() == before
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ constexpr int kRounds = 3;
 constexpr int kStepsPerRound = 400;
 constexpr uint32_t kPadding = 32;
 
-enum class Hardware : uint8_t { kSim, kSimPadded, kSimPinned, kHost, kFiveFunctions };
+enum class Hardware : uint8_t { kSim, kSimLikeAscend, kSimPinned, kHost, kFiveFunctions };
 
 struct Variant {
   const char* name;
@@ -25,11 +25,12 @@ struct Variant {
 
 DipuVendor table_for(Hardware hardware) {
   DipuVendor table = table_of(hardware < Hardware::kHost ? sim() : host());
-  if (hardware == Hardware::kSimPadded) {
+  if (hardware == Hardware::kSimLikeAscend) {
     table.device_info = [](int32_t device, DipuDeviceInfo* info, DipuError* error) {
       const DipuStatus status = sim()->device_info(device, info, error);
       info->alignment = 2048;
       info->padding = kPadding;
+      info->flags |= DIPU_DEVICE_WAITS_TO_UNMAP;
       return status;
     };
   } else if (hardware == Hardware::kFiveFunctions) {
@@ -230,14 +231,15 @@ constexpr auto kVariants = std::to_array<Variant>({
 });
 
 std::string name_of_case(const ::testing::TestParamInfo<RandomProgram::ParamType>& info) {
-  constexpr std::array kNames = {"Sim", "SimPadded", "SimPinned", "Host", "FiveFunctions"};
+  constexpr std::array kNames = {"Sim", "SimLikeAscend", "SimPinned", "Host", "FiveFunctions"};
   const auto [variant, hardware] = info.param;
   return std::string(variant.name) + "On" + kNames[static_cast<size_t>(hardware)];
 }
 
 INSTANTIATE_TEST_SUITE_P(All, RandomProgram,
                          ::testing::Combine(::testing::ValuesIn(kVariants),
-                                            ::testing::Values(Hardware::kSim, Hardware::kSimPadded,
+                                            ::testing::Values(Hardware::kSim,
+                                                              Hardware::kSimLikeAscend,
                                                               Hardware::kSimPinned, Hardware::kHost,
                                                               Hardware::kFiveFunctions)),
                          name_of_case);

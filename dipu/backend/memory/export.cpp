@@ -8,6 +8,7 @@
 #include "dipu/backend/identity.h"
 #include "dipu/core/memory/allocator.h"
 #include "dipu/core/runtime/memory_access.h"
+#include "dipu/core/runtime/shared_memory.h"
 #include "dipu/core/runtime/transfer.h"
 #include "dipu/core/support/error.h"
 #include "dipu/core/support/text.h"
@@ -83,8 +84,7 @@ c10::Storage open_exported_storage(int device_index, const std::string& handle, 
               "DIPU_VENDOR.");
   SharedMemory memory{&device_at(device_index), bytes, group->close, lease};
   std::memcpy(memory.handle.bytes, handle.data(), handle.size());
-  vendor().call("open a tensor from another process", group->open, memory.device->ordinal(),
-                &memory.handle, bytes, &memory.address);
+  memory.address = open_shared_memory(*memory.device, memory.handle, bytes);
   return {c10::Storage::use_byte_size_t(), bytes, own(memory)};
 }
 

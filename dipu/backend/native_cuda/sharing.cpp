@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "dipu/backend/native_cuda/bridge.h"
+#include "dipu/core/runtime/shared_memory.h"
 #include "dipu/core/support/text.h"
 
 namespace dipu::backend::native_cuda {
@@ -76,9 +77,7 @@ std::shared_ptr<void> Bridge::getIpcDevPtr(std::string handle) {
   SharedPages pages{};
   std::memcpy(&pages, &handle[kPagesMark.size()], sizeof(pages));
   const DeviceIndex index = c10::cuda::current_device();
-  void* address = nullptr;
-  vendor().call("open a tensor from another process", vendor()->memory_export->open,
-                device(index).ordinal(), &pages.handle, pages.bytes, &address);
+  void* address = open_shared_memory(device(index), pages.handle, pages.bytes);
   return {address, [index, bytes = pages.bytes](void* start) { close_pages(index, start, bytes); }};
 }
 

@@ -158,13 +158,14 @@ void CachingAllocator::park(Chunk* chunk) {
 void CachingAllocator::collect() {
   while (Chunk* chunk = parked_.collect()) {
     if (chunk->state == ChunkState::kRetiring) {
-      chunk->pool->release(chunk);
+      release_or_postpone(chunk);
     } else {
       statistics_.parked_blocks.subtract(chunk->pool->is_large(), 1);
       statistics_.parked_bytes.subtract(chunk->pool->is_large(), chunk->allocated());
       finish_free(chunk);
     }
   }
+  release_postponed_if_idle();
   if (reclaiming_threads_ == 0) source_.release_spare_pages();
 }
 

@@ -113,6 +113,10 @@ class CachingAllocator final : public Allocator {
   Chunk* reclaim_everything(Lock& lock, const std::function<Chunk*()>& attempt);
   Chunk* reclaim_from_neighbours(Lock& lock, const Choice& choice);
   size_t shed(Pool& pool, size_t bytes);
+  void release_or_postpone(Chunk* chunk);
+  void release_postponed();
+  void release_postponed_if_idle();
+  void wait_and_release_postponed(Lock& lock);
   void wait(Lock& lock, const std::function<bool()>& is_done);
   [[noreturn]] void give_up(const Choice& choice, size_t bytes);
 
@@ -125,6 +129,7 @@ class CachingAllocator final : public Allocator {
   Watchers watchers_;
   ChunkStore store_;
   AsyncPool parked_;
+  std::vector<Chunk*> postponed_;  // Retiring pages that wait for all of the device's streams.
   Statistics statistics_;
   MemorySource source_;
   PoolTable pools_;

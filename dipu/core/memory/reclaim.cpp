@@ -69,6 +69,7 @@ Chunk* CachingAllocator::allocate_after_miss(Lock& lock, Choice choice, size_t b
   if (!pools_.is_capturing()) {
     if (Chunk* chunk = sleep_for_backlog(lock, choice)) return chunk;
     trim_before_growth(choice);
+    release_postponed_if_idle();
   }
   if (Chunk* chunk = choice.pool->grow(choice.size)) return chunk;
 
@@ -120,6 +121,7 @@ Chunk* CachingAllocator::reclaim_nearby(Lock& lock, const Choice& choice, const 
     }
     if (found == 0) return nullptr;
     wait(lock, [&, ticket = parked_.ticket()] { return parked_.has_passed(ticket, &own); });
+    wait_and_release_postponed(lock);
     if (Chunk* chunk = take_or_grow(choice)) return chunk;
   }
 }
@@ -133,6 +135,7 @@ Chunk* CachingAllocator::reclaim_everything(Lock& lock, const std::function<Chun
     const AsyncPool::Ticket ticket = parked_.ticket();
     while (!pools_.is_capturing()) {
       for (Pool* pool : pools_.releasable()) shed(*pool, SIZE_MAX);
+      wait_and_release_postponed(lock);
       if (Chunk* chunk = attempt()) return chunk;
       if (parked_.has_passed(ticket)) break;
       wait(lock, [&, seen = parked_.progress()] { return parked_.progress() != seen; });
@@ -173,6 +176,7 @@ void CachingAllocator::empty_pool(PoolId id) {
   for (Pool* pool : pools_.releasable()) {
     if (pool->key().id == id) shed(*pool, SIZE_MAX);
   }
+  release_postponed_if_idle();
 }
 
 // The vendor may have memory back only when no queued work touches it, which is now or behind a
@@ -183,11 +187,48 @@ size_t CachingAllocator::shed(Pool& pool, size_t bytes) {
   std::vector<Chunk*> chunks;
   const size_t found = pool.shed(bytes, chunks);
   if (is_untouched) {
-    for (Chunk* chunk : chunks) pool.release(chunk);
+    for (Chunk* chunk : chunks) release_or_postpone(chunk);
   } else {
     parked_.park_together(chunks, *pool.stream());
   }
   return found;
+}
+
+// A vendor's wait inside `page_unmap` would hold the lock, and Ctrl-C could not end it.
+void CachingAllocator::release_or_postpone(Chunk* chunk) {
+  if (chunk->pool->key().kind == PoolKind::kPages &&
+      (device()->info().flags & DIPU_DEVICE_WAITS_TO_UNMAP) != 0) {
+    postponed_.push_back(chunk);
+  } else {
+    chunk->pool->release(chunk);
+  }
+}
+
+void CachingAllocator::release_postponed() {
+  while (!postponed_.empty()) {
+    Chunk* chunk = postponed_.back();
+    postponed_.pop_back();
+    chunk->pool->release(chunk);
+  }
+}
+
+void CachingAllocator::release_postponed_if_idle() {
+  if (postponed_.empty() || pools_.is_capturing()) return;
+  const WaitPurpose purpose(device()->vendor(), DIPU_WAIT_FOR_MEMORY);
+  if (std::ranges::all_of(device()->streams(), &Stream::is_idle)) release_postponed();
+}
+
+// Waits only for what is queued now, since another thread may never leave the device idle.
+void CachingAllocator::wait_and_release_postponed(Lock& lock) {
+  release_postponed_if_idle();
+  if (postponed_.empty() || pools_.is_capturing()) return;
+  std::vector<Event> ends;
+  for (const Stream* stream : device()->streams()) ends.emplace_back(*device()).record(*stream);
+  wait(lock, [&] {
+    const WaitPurpose purpose(device()->vendor(), DIPU_WAIT_FOR_MEMORY);
+    return std::ranges::all_of(ends, [](const Event& end) { return end.has_passed(); });
+  });
+  if (!pools_.is_capturing()) release_postponed();
 }
 
 // `is_done` runs under the lock, after the parked blocks that are ready have been taken in. A

@@ -96,14 +96,17 @@ Stream& Device::stream(int64_t id) {
   return streams_[id];
 }
 
+std::vector<const Stream*> Device::streams() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<const Stream*> all;
+  all.reserve(streams_.size());
+  for (const Stream& stream : streams_) all.push_back(&stream);
+  return all;
+}
+
 void Device::synchronize() {
   if (!is_asynchronous_) return;
-  std::vector<const Stream*> streams;
-  {
-    const std::scoped_lock lock(mutex_);
-    for (const Stream& stream : streams_) streams.push_back(&stream);
-  }
-  for (const Stream* stream : streams) stream->synchronize();
+  for (const Stream* stream : streams()) stream->synchronize();
 }
 
 }  // namespace dipu

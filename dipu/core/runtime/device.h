@@ -52,6 +52,8 @@ class Device {
   // Throws std::invalid_argument if no stream has this id.
   Stream& stream(int64_t id);
 
+  // Those that exist now, by id.
+  [[nodiscard]] std::vector<const Stream*> streams();
   // Waits for every stream.
   void synchronize();
 

@@ -46,7 +46,9 @@ enum {
   /* The CPU can read and write device memory at its address, so the fallback copies nothing. */
   DIPU_DEVICE_HOST_ADDRESSABLE = 1,
   /* Virtual memory has a drawback here, so dipu uses it only where the user asks for it. */
-  DIPU_DEVICE_PREFERS_SEGMENTS = 2
+  DIPU_DEVICE_PREFERS_SEGMENTS = 2,
+  /* `page_unmap` waits for the whole device. dipu then waits first, where Ctrl-C can end it. */
+  DIPU_DEVICE_WAITS_TO_UNMAP = 4
 };
 
 #define DIPU_UNKNOWN_BYTES UINT64_MAX
