@@ -13,7 +13,7 @@ from tests.launcher import ROOT, TIMEOUT_SECONDS, Launcher, with_variables
 PROGRAMS = ROOT / "tests" / "programs"
 # Python and torch read these as they start, which the launcher has done already.
 READ_AT_START = ("ATEN_", "DIPU_AUTOLOAD", "GLIBC_", "LANG", "LC_", "LD_", "MKL_", "OMP_")
-READ_AT_START += ("PYTHON", "PYTORCH_", "TORCH_")
+READ_AT_START += ("ONEDNN_", "PYTHON", "PYTORCH_", "TORCH_")
 
 _launcher = functools.cache(Launcher)
 

@@ -28,17 +28,19 @@ class Run(NamedTuple):
     def __str__(self):
         return "-".join(self)
 
-    def check(self):
+    def check(self, **variables):
         run_program(
             PROGRAMS / f"{self.program}.py",
             fresh=(self.hardware, self.algorithm) == ("host", "TORCH"),  # The default set-up.
             DIPU_DEVICE_MEMCACHING_ALGORITHM=self.algorithm,
             DIPU_HOST_MEMCACHING_ALGORITHM=self.algorithm,
             **HARDWARE.get(self.hardware) or over_cann(**ASCEND_SERVERS[self.hardware]),
+            **variables,
         )
 
 
 NAMES = sorted(path.stem for kind in ("core", "memory") for path in PROGRAMS.glob(f"{kind}_*.py"))
+NUMBERS = sorted(path.stem for path in PROGRAMS.glob("numbers_*.py"))
 
 
 def _runs(names, hardware, algorithms):

@@ -1,5 +1,6 @@
 #include <mutex>
 
+#include "dipu/backend/fallback/precision.h"
 #include "dipu/backend/kernels/vendor_kernel.h"
 #include "dipu/backend/launch.h"
 #include "dipu/backend/ops/routing.h"
@@ -86,6 +87,7 @@ void bind_launches(py::module_& module) {
     return names;
   });
   module.def("use_kernels", use_kernels);
+  module.def("set_widening", backend::set_widening);
 }
 
 }  // namespace dipu::python

@@ -29,7 +29,7 @@ def test_each_wrong_kernel_is_named_with_its_rule(tmp_path):
     assert findings["info"]["devices"][0]["total_memory"] > 0
     for op, verdict, words in [
         ("sin", "passed", "(float32)"),
-        ("cos", "wrong", "gives what the CPU gives"),
+        ("cos", "wrong", "gives what float64 gives"),
         ("atan", "wrong", "at an odd offset"),
         ("erf", "wrong", "1031]"),
         ("tanh", "wrong", "writes only its results"),
@@ -41,6 +41,8 @@ def test_each_wrong_kernel_is_named_with_its_rule(tmp_path):
         ("cosh", "wrong", "not `aten::cosh(Tensor self) -> Tensor`"),
         ("log", "wrong", "its op's whole schema"),
         ("uniform_", "wrong", "determine all of a kernel's random numbers"),
+        ("vdot", "passed", "(bfloat16)"),
+        ("dot", "wrong", "bfloat16[70000]) with long sums"),
         ("exp", "crashed", "Aborted while running aten::exp(float32["),
     ]:
         check = checks[f"kernels.{op}"]

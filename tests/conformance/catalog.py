@@ -8,7 +8,7 @@ import zlib
 import torch
 
 import torch_dipu  # noqa: F401
-from tests.conformance import module_cases, op_cases, optimizer_cases
+from tests.conformance import module_cases, op_cases, optimizer_cases, precision_cases
 from tests.conformance.checks import Checker
 
 warnings.simplefilter("ignore")
@@ -17,7 +17,7 @@ torch.set_num_threads(1)
 
 _CHECKS = {
     f"{suite}/{name}/{str(dtype or 'any').removeprefix('torch.')}": check
-    for source in (op_cases, module_cases, optimizer_cases)
+    for source in (op_cases, module_cases, optimizer_cases, precision_cases)
     for suite, name, dtype, check in source.cases()
 }
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import torch
 
+from tests.conformance.judging import Judging
 from tests.conformance.predictions import Predictions
 from tests.conformance.report import Result
 from torch_dipu._conform.compare import Comparison, MismatchError, require
@@ -96,13 +97,28 @@ class Checker:
                 checks_values=call.has_defined_values and not is_random,
                 narrowed=narrow and _narrowings(narrow),
             )
-            comparison.trees(actual, expected)
+            try:
+                comparison.trees(actual, expected)
+            except MismatchError:
+                if not any(each.dtype in WIDER for each in tensors_of(actual)):
+                    raise
+                # The CPU's 16-bit kernels are often the ones that are wrong.
+                comparison.checks_values = False
+                comparison.trees(actual, expected)
+                self.judge(sample, lambda: call.run(DEVICE))
             if not call.may_return_cpu_tensors:
                 strays = [tensor for tensor in tensors_of(actual[0]) if tensor.is_cpu]
                 require(not strays, "a result is on the CPU")
             if predicts or comparison.strides_differ:
                 self._check_predictions(call)
         return expected[0]
+
+    def judge(self, sample, work):
+        """Holds each op that `work` runs on the device against float64."""
+        with self.recording("precision", sample), Judging() as judging:
+            work()
+        self.result.comparisons += judging.judged
+        self.result.failures += [f"[precision] sample {sample}: {x}" for x in judging.failures]
 
     @staticmethod
     def _raise_alike(call, expected):

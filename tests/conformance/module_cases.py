@@ -12,7 +12,7 @@ from torch_dipu._conform.trees import gradients
 PREDICTED_SAMPLES = 2
 
 
-def _run(prototype, device, args, kwargs, needs_gradients):
+def run_module(prototype, device, args, kwargs, needs_gradients):
     module = copy.deepcopy(prototype).to(device)
     with torch.set_grad_enabled(needs_gradients):
         output = module(*args, **kwargs)
@@ -29,25 +29,28 @@ def _build(info, sample, dtype, training):
     return module
 
 
-def check_module(info, dtype, checker):
+def samples_of(info, dtype):
+    """Yields (name, module, input), in training and then in evaluation."""
     for training in (True, False):
         samples = info.module_inputs_func(
             info, device="cpu", dtype=dtype, requires_grad=True, training=training
         )
         for index, sample in enumerate(samples):
-            forward = sample.forward_input
-            if forward is None:
-                continue
-            run = partial(_run, _build(info, sample, dtype, training))
-            name = f"{index} ({sample.desc}, training={training})"
-            predicts = index < PREDICTED_SAMPLES
-            # Without gradients, evaluation reaches the fused paths of attention and transformers.
-            for check in ("backward",) if training else ("backward", "forward"):
-                args = ("cpu", forward.args, forward.kwargs, check == "backward")
-                call = Call(run, args, keeps_requires_grad=True)
-                checker.agree(check, name, call, predicts)
-                if predicts and (reordered := in_channels_last(call)):
-                    checker.agree(check, f"{name} in channels-last", reordered, predicts)
+            if sample.forward_input is not None:
+                name = f"{index} ({sample.desc}, training={training})"
+                yield name, _build(info, sample, dtype, training), sample.forward_input
+
+
+def check_module(info, dtype, checker):
+    for name, module, forward in samples_of(info, dtype):
+        predicts = int(name.split()[0]) < PREDICTED_SAMPLES
+        # Without gradients, evaluation reaches the fused paths of attention and transformers.
+        for check in ("backward",) if module.training else ("backward", "forward"):
+            args = ("cpu", forward.args, forward.kwargs, check == "backward")
+            call = Call(partial(run_module, module), args, keeps_requires_grad=True)
+            checker.agree(check, name, call, predicts)
+            if predicts and (reordered := in_channels_last(call)):
+                checker.agree(check, f"{name} in channels-last", reordered, predicts)
 
 
 def cases():

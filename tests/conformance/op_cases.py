@@ -23,7 +23,7 @@ FOREACH_DATABASES = ("unary", "binary", "pointwise", "reduce", "other")
 database.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
 
 
-def _call_of(op, sample, narrow_dtype):
+def call_of(op, sample, narrow_dtype=None):
     args, kwargs = (sample.input, *sample.args), sample.kwargs
     if op.name == "tensor_split":
         args = (args[0], *map(OnCpu, args[1:]))
@@ -67,7 +67,7 @@ def _check_values_and_layouts(checker, op, check, index, call, predicts):
 def _check_forward(checker, op, samples, narrow_dtype=None, has_out=True):
     predicted = _predicted(samples)
     for index, sample in enumerate(samples):
-        call = _call_of(op, sample, narrow_dtype)
+        call = call_of(op, sample, narrow_dtype)
         expected = _check_values_and_layouts(
             checker, op, "forward", index, call, index in predicted
         )
@@ -88,26 +88,26 @@ def _check_backward(checker, op, samples, narrow_dtype=None):
     predicted = _predicted(samples)
     for index, sample in enumerate(samples):
         function = partial(_forward_and_backward, op.op, sample.output_process_fn_grad)
-        call = _call_of(op, sample, narrow_dtype)
+        call = call_of(op, sample, narrow_dtype)
         call = replace(call, function=function, keeps_requires_grad=True)
         _check_values_and_layouts(checker, op, "backward", index, call, index in predicted)
 
 
-def _samples(op, dtype, requires_grad, **options):
+def samples_of(op, dtype, requires_grad, **options):
     # `op.sample_inputs` would walk the Python stack and reseed every device for each sample.
     return list(op.sample_inputs_func(op, "cpu", dtype, requires_grad, **options))
 
 
 def check_dense(op, dtype, checker):
-    _check_forward(checker, op, _samples(op, dtype, False))
+    _check_forward(checker, op, samples_of(op, dtype, False))
     if dtype in op.supported_backward_dtypes("cpu"):
-        _check_backward(checker, op, _samples(op, dtype, True))
+        _check_backward(checker, op, samples_of(op, dtype, True))
 
 
 def check_cuda_dtype(op, dtype, checker):
-    _check_forward(checker, op, _samples(op, dtype, False), narrow_dtype=dtype)
+    _check_forward(checker, op, samples_of(op, dtype, False), narrow_dtype=dtype)
     if dtype in op.supported_backward_dtypes(DEVICE):
-        _check_backward(checker, op, _samples(op, dtype, True), narrow_dtype=dtype)
+        _check_backward(checker, op, samples_of(op, dtype, True), narrow_dtype=dtype)
 
 
 def _sparsified(sample, layout):
@@ -127,7 +127,7 @@ def _sparse_samples(op, layout, dtype, requires_grad):
     generate = getattr(op, f"sample_inputs_sparse_{layout}_func")
     if getattr(generate, "__name__", "") != "_sample_inputs_unspecified":
         return list(generate(op, "cpu", dtype, requires_grad))
-    samples = _samples(op, dtype, requires_grad)
+    samples = samples_of(op, dtype, requires_grad)
     for sample in samples:
         sample.input = torch.atleast_2d(sample.input)
     return [_sparsified(sample, layout) for sample in samples]
@@ -141,7 +141,7 @@ def check_sparse(op, layout, dtype, checker):
 
 
 def check_foreach(op, dtype, checker):
-    samples = partial(_samples, op, dtype, num_input_tensors=[3])
+    samples = partial(samples_of, op, dtype, num_input_tensors=[3])
     _check_forward(checker, op, samples(False), has_out=False)
     if dtype in op.supported_backward_dtypes("cpu"):
         _check_backward(checker, op, samples(True))

@@ -15,7 +15,7 @@ REAL_DTYPES = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 COMPLEX_DTYPES = (torch.complex128, torch.complex64)
 
 
-def _train(info, options, weights, targets):
+def train(info, options, weights, targets):
     optimizer = info.optim_cls(weights, **copy.deepcopy(options))
 
     def closure():
@@ -40,7 +40,7 @@ def check_optimizer(info, dtype, checker):
         [torch.randn(shape, dtype=dtype) for shape in [(5, 3), (2, 7)]] for _ in "wt"
     )
     for variant in variants:
-        run = partial(_train, info, variant.kwargs)
+        run = partial(train, info, variant.kwargs)
         # Step counts stay on the CPU unless the optimizer is fused or capturable.
         checker.agree(
             "step", variant.desc, Call(run, (weights, targets), may_return_cpu_tensors=True)

@@ -79,7 +79,7 @@ class Report:
     def table(self):
         columns = ("cases", "agree", "listed", "fail", "comparisons", "predictions")
         rows = {**self._counts, "total": sum(self._counts.values(), Counter())}
-        lines = [f"{'suite':12}" + "".join(f"{column:>13}" for column in columns)]
+        lines = [f"{'suite':20}" + "".join(f"{column:>13}" for column in columns)]
         for suite, counts in rows.items():
-            lines.append(f"{suite:12}" + "".join(f"{counts[column]:13}" for column in columns))
+            lines.append(f"{suite:20}" + "".join(f"{counts[column]:13}" for column in columns))
         return "\n".join(lines)

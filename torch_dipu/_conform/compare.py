@@ -56,7 +56,7 @@ def _comparable(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.float() if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
 
 
-def _mismatch(actual: torch.Tensor, expected: torch.Tensor, differs: torch.Tensor) -> MismatchError:
+def mismatch(actual: torch.Tensor, expected: torch.Tensor, differs: torch.Tensor) -> MismatchError:
     def show(tensor: torch.Tensor) -> str:
         style = ".7g" if tensor.is_floating_point() else ""
         return f"tensor([{', '.join(format(x, style) for x in tensor[differs][:4].tolist())}])"
@@ -76,14 +76,14 @@ def compare_values(
     if actual.dtype == expected.dtype and torch.equal(actual, expected):
         return
     if not actual.is_floating_point():
-        raise _mismatch(actual, expected, actual != expected)
+        raise mismatch(actual, expected, actual != expected)
     tolerance = tolerances.get(precision or actual.dtype, 0)
     actual, expected = actual.double(), expected.to(actual.dtype).double()
     if expected.numel() > 0:
         tolerance *= max(1, expected.nan_to_num(0, 0, 0).abs().max().item())
     is_close = torch.isclose(actual, expected, rtol=0, atol=tolerance, equal_nan=True)
     if not is_close.all():
-        raise _mismatch(actual, expected, ~is_close)
+        raise mismatch(actual, expected, ~is_close)
 
 
 @dataclass

@@ -1,22 +1,19 @@
-"""Whether what a kernel did keeps the rules, given what the CPU fallback did."""
+"""Whether what a kernel did keeps the rules, given what float64 and the CPU fallback give."""
 
 import contextlib
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 
 from torch_dipu import _C
 from torch_dipu._conform import layouts
-from torch_dipu._conform.compare import TOLERANCES, Comparison, MismatchError, compare_values
+from torch_dipu._conform.compare import Comparison, MismatchError, compare_values
 from torch_dipu._conform.events import VerdictError
-from torch_dipu._conform.overloads import stem_of
+from torch_dipu._conform.exact import WITHOUT_REFERENCE, Reference, is_judged
+from torch_dipu._conform.overloads import is_composite, may_write, stem_of
 from torch_dipu._conform.trees import leaves_of, tensors_of
 from torch_dipu._conform.trial import Outcome, Trial
-
-# A chip's float32 functions need not be as exact as the CPU's.
-_TOLERANCES = {**TOLERANCES, torch.float32: 1e-4}
-_GRADIENT_SLACK = 4  # A backward starts from the forward's rounded results.
 
 _GUARD_RULE = "A kernel writes only its results, and the arguments that its schema lets it."
 _DECLINE_RULE = "DIPU_UNSUPPORTED promises that no argument was written."
@@ -24,38 +21,41 @@ _RANDOM_RULE = "The seed and offset from `random` determine all of a kernel's ra
 _STREAM_RULE = "A kernel queues its work on the call's stream."
 
 
-def _compare_values(actual: Any, expected: Any, slack: float = 1) -> None:
-    tolerances = {dtype: slack * share for dtype, share in _TOLERANCES.items()}
+def _compare_leaves(place: int, actual: Any, expected: Any) -> None:
+    try:
+        if torch.is_tensor(actual):
+            compare_values(actual, expected)
+        elif actual is not None:
+            compare_values(torch.tensor(actual), torch.tensor(expected))
+    except MismatchError as error:
+        raise MismatchError(f"item {place}: {error}") from None
+
+
+def _compare_values(actual: Any, expected: Any) -> None:
     for place, pair in enumerate(zip(leaves_of(actual), leaves_of(expected), strict=True)):
-        try:
-            if torch.is_tensor(pair[0]):
-                compare_values(*pair, tolerances=tolerances)
-            elif pair[0] is not None:
-                compare_values(torch.tensor(pair[0]), torch.tensor(pair[1]), tolerances=tolerances)
-        except MismatchError as error:
-            raise MismatchError(f"item {place}: {error}") from None
+        _compare_leaves(place, *pair)
 
 
-def _may_write(op: OpOverload) -> bool:
-    """Batch norm updates its running statistics, whatever its schema says."""
-    return op._schema.is_mutable or stem_of(op.name()).endswith(("batch_norm", "instance_norm"))
-
-
-def _written(trial: Trial, outcome: Outcome) -> Any:
-    return outcome.results, outcome.arguments if _may_write(trial.op) else []
+def _written(trial: Trial, outcome: Outcome) -> list[Any]:
+    return leaves_of((outcome.results, outcome.arguments if may_write(trial.op) else []))
 
 
 def _require_close(trial: Trial, actual: Outcome, expected: Outcome) -> None:
-    """A kernel may also be nearer to the exact result than the CPU's is."""
-    slack = _GRADIENT_SLACK if trial.has_gradients else 1
-    try:
-        _compare_values(_written(trial, actual), _written(trial, expected), slack)
-    except MismatchError as mismatch:
-        try:
-            exact = trial.in_double().run(with_kernels=False)
-            _compare_values(_written(trial, actual), _written(trial, exact), slack)
-        except (MismatchError, RuntimeError, ValueError):
-            raise mismatch from None
+    """float64 judges the dtypes that are less precise, and the fallback the rest."""
+    plain = trial.plain()
+    reference = Reference(
+        trial.op,
+        plain.arguments,
+        lambda arguments: _written(trial, replace(plain, arguments=arguments).run(False)),
+        rounds_between_parts=is_composite(trial.op),
+    )
+    has_reference = stem_of(trial.op.name()) not in WITHOUT_REFERENCE
+    pairs = zip(_written(trial, actual), _written(trial, expected), strict=True)
+    for place, (leaf, wanted) in enumerate(pairs):
+        if is_judged(leaf) and has_reference:
+            reference.require(place, leaf)
+        else:
+            _compare_leaves(place, leaf, wanted)
 
 
 def _bytes_outside(tensor: torch.Tensor, holes: list[torch.Tensor]) -> torch.Tensor:
@@ -70,7 +70,7 @@ def _bytes_outside(tensor: torch.Tensor, holes: list[torch.Tensor]) -> torch.Ten
 def _require_guards(trial: Trial, actual: Outcome) -> None:
     before = tensors_of(trial.arguments)
     dense = [each for each in actual.arguments if each.layout == torch.strided]
-    written = dense if _may_write(trial.op) else []
+    written = dense if may_write(trial.op) else []
     for place, (old, new) in enumerate(zip(before, actual.arguments, strict=True)):
         if new.layout != torch.strided or _C.is_tiled(new) or not new.is_cuda:
             continue

@@ -1,7 +1,7 @@
 """One of a vendor's kernels, against the same calls through the CPU fallback.
 
-The fallback is the reference because it runs the CPU's kernels under CUDA's rules for shapes and
-dtypes. Kernels are off but for the call that is tried, so that no other kernel shares the blame.
+The fallback gives CUDA's shapes and dtypes, and in float64 it gives the values. Kernels are off but
+for the call that is tried, so that no other kernel shares the blame.
 """
 
 import zlib
@@ -13,10 +13,11 @@ from torch._ops import OpOverload
 
 from torch_dipu import _C
 from torch_dipu._conform.events import VerdictError, tell
+from torch_dipu._conform.exact import REFUSALS
 from torch_dipu._conform.judge import judge, judge_refusal
 from torch_dipu._conform.overloads import find_op, out_names, stem_of
 from torch_dipu._conform.trees import tensors_of
-from torch_dipu._conform.trial import REFUSALS, Trial
+from torch_dipu._conform.trial import Trial
 from torch_dipu._conform.variations import DTYPES, trials_of
 
 _SCHEMA_RULE = "A kernel is listed under its op's whole schema, as PyTorch prints it."

@@ -57,6 +57,11 @@ def functional_form(op: OpOverload) -> OpOverload | None:
     return next((each for each in forms_of(op) if not each._schema.is_mutable), None)
 
 
+def may_write(op: OpOverload) -> bool:
+    """Batch norm updates its running statistics, whatever its schema says."""
+    return op._schema.is_mutable or stem_of(op.name()).endswith(("batch_norm", "instance_norm"))
+
+
 def is_composite(op: OpOverload) -> bool:
     has = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
     return has("CompositeImplicitAutograd") and not has("CPU")

@@ -15,8 +15,9 @@ from torch._ops import OpOverload
 from torch.testing._internal import common_methods_invocations as database
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from torch_dipu._conform import model
+from torch_dipu._conform import hard_calls, model
 from torch_dipu._conform.events import tell
+from torch_dipu._conform.exact import UNITS
 from torch_dipu._conform.overloads import (
     forms_of,
     functional_form,
@@ -25,13 +26,13 @@ from torch_dipu._conform.overloads import (
     out_names,
     stem_of,
 )
-from torch_dipu._conform.trees import Copier, gradients, map_tensors
-
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+from torch_dipu._conform.trees import Arguments, Copier, described, gradients, map_tensors
 
 _SAMPLES_PER_ENTRY = 150
 _SAMPLES_SCANNED = 2
 _ENTRIES_PER_OP = 6
+_HARD_WORKS_PER_KIND = 4
+_HARD_CALLS_PER_WORK = 21
 _FOREACH = ("unary", "binary", "pointwise", "reduce", "other")
 _ENTRIES = database.op_db + [e for k in _FOREACH for e in getattr(database, f"foreach_{k}_op_db")]
 _BY_NAME = {entry.full_name: entry for entry in _ENTRIES}
@@ -81,6 +82,13 @@ def _overhear(
     return heard
 
 
+def _stems_reached(work: Callable[[], object]) -> set[str]:
+    stems: set[str] = set()
+    with contextlib.suppress(Exception), _Listener(lambda op, _: stems.add(stem_of(op.name()))):
+        work()
+    return stems
+
+
 def _samples(entry: Any, dtype: torch.dtype, has_backward: bool, limit: int) -> list[Any]:
     options = {"num_input_tensors": [3]} if entry.name.startswith("_foreach") else {}
     has_backward &= dtype in entry.supported_backward_dtypes("cuda")
@@ -121,9 +129,7 @@ def _entries_by_stem() -> dict[str, list[Any]]:
         )
         for sample in _samples(entry, dtype, True, _SAMPLES_SCANNED):
             with contextlib.suppress(Exception):
-                work = _sample_runner(entry, sample, "cpu")
-                with _Listener(lambda op, _, add=stems.add: add(stem_of(op.name()))):  # type: ignore[misc]
-                    work()
+                stems |= _stems_reached(_sample_runner(entry, sample, "cpu"))
         for stem in stems:
             found[stem].append(entry)
     return found
@@ -253,3 +259,30 @@ def calls_of(op: OpOverload, dtype: torch.dtype) -> Iterator[Arguments]:
         yield from _own_calls(dtype)[form]
     entries, has_backward = _entries_for(op)
     yield from _from_entries(op, entries, dtype, has_backward)
+
+
+@functools.cache
+def _hard_works(dtype: torch.dtype, is_whole: bool) -> dict[str, list[hard_calls.Work]]:
+    """Those that reach each stem. Small sizes are enough to find that out."""
+    tell("doing", f"making hard samples in {dtype}, with no kernel")
+    found = defaultdict(list)
+    for kind in hard_calls.hard_works(dtype):
+        counts: dict[str, Iterator[int]] = defaultdict(itertools.count)
+        for quick, hard in kind:
+            with torch.inference_mode(is_whole):
+                stems = _stems_reached(quick)
+            for stem in stems:
+                if next(counts[stem]) < _HARD_WORKS_PER_KIND:
+                    found[stem].append(hard)
+    return found
+
+
+def hard_calls_of(op: OpOverload, dtype: torch.dtype) -> Iterator[Arguments]:
+    """Like `calls_of`, for sums of many terms and numbers of every size."""
+    if dtype not in UNITS:
+        return
+    for work in _hard_works(dtype, is_composite(op))[stem_of(op.name())]:
+        with torch.inference_mode(is_composite(op)):
+            heard = _overhear(work, lambda other: other in forms_of(op))
+        kinds = {described(arguments): arguments for _, arguments in heard}
+        yield from itertools.islice(kinds.values(), _HARD_CALLS_PER_WORK)

@@ -19,7 +19,7 @@ _WORKER = (sys.executable, "-m", "torch_dipu", "conform", "--worker")
 _INFO = Check("dipu.info", "dipu info", "dipu starts on the vendor, and can describe its devices.")
 _MODEL = Check("model.train", "a model", "A transformer trains as it does on the CPU.")
 _TILES = Check("formats.convert", "formats.convert", "Tiles are as docs/formats.md lays them out.")
-_KERNEL_RULE = "A kernel gives what the CPU gives, or declines."
+_KERNEL_RULE = "A kernel gives what float64 gives, rounded once, or declines."
 _MOST_RANKS = 4
 
 # These always run, and nothing after them can work if one fails.

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
 ROW_COMPRESSED = (torch.sparse_csr, torch.sparse_bsr)
 
 
@@ -39,6 +41,19 @@ def leaves_of(tree: Any) -> list[Any]:
 
 def tensors_of(tree: Any) -> list[torch.Tensor]:
     return [leaf for leaf in leaves_of(tree) if torch.is_tensor(leaf)]
+
+
+def described(arguments: Arguments) -> str:
+    """In one short line, with each tensor's dtype and shape."""
+
+    def describe(leaf: Any) -> Any:
+        if not torch.is_tensor(leaf):
+            return leaf
+        return f"{str(leaf.dtype).removeprefix('torch.')}{list(leaf.shape)}"
+
+    args, kwargs = map_leaves(describe, arguments)
+    parts = [*map(str, args), *(f"{name}={value}" for name, value in kwargs.items())]
+    return ", ".join(parts).replace("'", "")[:300]
 
 
 def parts_of(sparse: torch.Tensor) -> tuple[torch.Tensor, ...]:

@@ -11,12 +11,15 @@ from torch._ops import OpOverload
 from torch_dipu import _C
 from torch_dipu._conform.layouts import whole_storage
 from torch_dipu._conform.overloads import stem_of
-from torch_dipu._conform.samples import Arguments
-from torch_dipu._conform.trees import Copier, gradients, map_leaves, map_tensors, tensors_of
+from torch_dipu._conform.trees import (
+    Arguments,
+    Copier,
+    described,
+    gradients,
+    map_tensors,
+    tensors_of,
+)
 from torch_dipu.dipu.formats import NativeMemoryFormat, native_memory_format_cast
-
-# What PyTorch raises for arguments that an op does not take.
-REFUSALS = (RuntimeError, TypeError, ValueError, IndexError)
 
 _TILED = {2: NativeMemoryFormat.FRACTAL_NZ, 4: NativeMemoryFormat.NC1HWC0}
 _BALLAST_BYTES, _BALLAST_COPIES = 4 << 20, 8
@@ -61,15 +64,7 @@ class Trial:
     is_late: bool = False  # The arguments get their values only in the stream's order.
 
     def __str__(self) -> str:
-        def describe(leaf: Any) -> Any:
-            if not torch.is_tensor(leaf):
-                return leaf
-            return f"{str(leaf.dtype).removeprefix('torch.')}{list(leaf.shape)}"
-
-        args, kwargs = map_leaves(describe, self.arguments)
-        parts = [*map(str, args), *(f"{name}={value}" for name, value in kwargs.items())]
-        text = ", ".join(parts).replace("'", "")
-        return f"{self.op.name()}({text[:300]}) {self.note}".strip()
+        return f"{self.op.name()}({described(self.arguments)}) {self.note}".strip()
 
     def _prepare(self, tensor: torch.Tensor) -> torch.Tensor:
         if self.is_tiled and tensor.is_cuda and tensor.dim() in _TILED:
@@ -107,11 +102,3 @@ class Trial:
         if self.is_rearranged:
             arguments = map_tensors(torch.Tensor.contiguous, arguments)
         return replace(self, arguments=arguments, is_tiled=False, is_late=False)
-
-    def in_double(self) -> "Trial":
-        def widen(leaf: Any) -> Any:
-            if isinstance(leaf, torch.dtype) and leaf.is_floating_point:
-                return torch.float64
-            return leaf.double() if torch.is_tensor(leaf) and leaf.is_floating_point() else leaf
-
-        return replace(self, arguments=map_leaves(widen, self.arguments)).plain()

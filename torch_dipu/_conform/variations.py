@@ -8,6 +8,7 @@ import torch
 from torch._ops import OpOverload
 
 from torch_dipu._conform import layouts
+from torch_dipu._conform.exact import REFUSALS
 from torch_dipu._conform.overloads import (
     forms_of,
     functional_form,
@@ -15,9 +16,9 @@ from torch_dipu._conform.overloads import (
     out_names,
     stem_of,
 )
-from torch_dipu._conform.samples import Arguments, calls_of
-from torch_dipu._conform.trees import map_tensors, tensors_of
-from torch_dipu._conform.trial import REFUSALS, Trial
+from torch_dipu._conform.samples import calls_of, hard_calls_of
+from torch_dipu._conform.trees import Arguments, map_tensors, tensors_of
+from torch_dipu._conform.trial import Trial
 
 # The number of samples for each dtype.
 DTYPES = {torch.float32: 24, torch.float16: 8, torch.bfloat16: 8} | dict.fromkeys(
@@ -85,3 +86,6 @@ def trials_of(op: OpOverload, dtype: torch.dtype, takes_tiles: bool) -> Iterator
     turns = max(len(samples), 9 if dtype == torch.float32 else 3)
     for turn, arguments in zip(range(turns), itertools.cycle(samples)):
         yield from _awkward_trials(op, arguments, turn)
+    for arguments in hard_calls_of(op, dtype):
+        if hard := _with_out(op, arguments):
+            yield Trial(op, hard, "with long sums or extreme numbers", is_composite(op))

@@ -55,6 +55,18 @@ bool returns_a_view(const c10::FunctionSchema& schema) {
   });
 }
 
+std::string_view stem_of(const c10::FunctionSchema& schema) {
+  constexpr std::string_view kNamespace = "aten::";
+  std::string_view name = schema.name();
+  if (!name.starts_with(kNamespace)) return {};
+  if (name.ends_with('_')) name.remove_suffix(1);
+  return name.substr(kNamespace.size());
+}
+
+bool names_dtype(const c10::Argument& argument, const c10::IValue& value) {
+  return value.isInt() && kind_of(argument.real_type()) == c10::TypeKind::ScalarTypeType;
+}
+
 c10::TypeKind kind_of(const c10::TypePtr& type) {
   const auto* optional = type->castRaw<c10::OptionalType>();
   return (optional != nullptr ? optional->getElementType() : type)->kind();

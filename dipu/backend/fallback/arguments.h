@@ -42,6 +42,12 @@ class ArgumentRoles {
 
 bool returns_a_view(const c10::FunctionSchema& schema);
 
+// "add" for every overload of `aten::add` and `aten::add_`. Empty for another library's op.
+std::string_view stem_of(const c10::FunctionSchema& schema);
+
+// Whether the value is a dtype, which is boxed as an integer.
+bool names_dtype(const c10::Argument& argument, const c10::IValue& value);
+
 // The kind of the type, or of what it holds if it is optional.
 c10::TypeKind kind_of(const c10::TypePtr& type);
 

@@ -2,7 +2,6 @@
 
 #include "dipu/backend/fallback/common_device.h"
 #include "dipu/backend/fallback/tensor_mirrors.h"
-#include "dipu/backend/fallback/widening.h"
 #include "dipu/backend/graphs/capture.h"
 #include "dipu/backend/identity.h"
 #include "dipu/backend/launch.h"
@@ -10,7 +9,7 @@
 namespace dipu::backend {
 
 CpuFallback::CpuFallback(const c10::FunctionSchema& schema, c10::KernelFunction adapter)
-    : roles_(schema), adapter_(std::move(adapter)) {}
+    : roles_(schema), precision_(schema), adapter_(std::move(adapter)) {}
 
 void CpuFallback::operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                              torch::jit::Stack* stack) const {
@@ -37,12 +36,12 @@ void CpuFallback::operator()(const c10::OperatorHandle& op, c10::DispatchKeySet 
   const auto run = [&] {
     TensorMirrors mirrors(stream);
     if (mirrors.is_staged()) mirrors.plan(op.schema(), arguments);
-    bool has_narrow = false;
+    bool may_widen = false;
     for (size_t i = 0; i < roles_.size(); ++i) {
       c10::IValue& argument = (*stack)[first + i];
       if (roles_[i].is_device && argument.isDevice()) argument = c10::Device(at::kCPU);
       convert_tensors(argument, [&](at::Tensor&& tensor) {
-        has_narrow |= is_narrow(tensor.scalar_type());
+        may_widen |= is_narrow(tensor.scalar_type()) || precision_.may_widen(tensor);
         return mirrors.lend(std::move(tensor), roles_.writes(i, arguments));
       });
     }
@@ -51,7 +50,7 @@ void CpuFallback::operator()(const c10::OperatorHandle& op, c10::DispatchKeySet 
       adapter_.isValid() ? adapter_.callBoxed(op, cpu_keys, stack)
                          : op.redispatchBoxed(cpu_keys, stack);
     };
-    mirrors.run([&] { has_narrow ? run_or_widen(op, *stack, kernel) : kernel(); });
+    mirrors.run([&] { may_widen ? precision_.run(op, *stack, kernel) : kernel(); });
     if (!device.is_named()) return;  // The op's tensors, and so its results, are the CPU's.
     for (size_t i = first; i < stack->size(); ++i) {
       convert_tensors((*stack)[i],

@@ -3,11 +3,12 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include "dipu/backend/fallback/arguments.h"
+#include "dipu/backend/fallback/precision.h"
 
 namespace dipu::backend {
 
 // Runs an op's CPU kernel for device tensors, keeping CUDA's rules for devices, generators,
-// aliasing and `out=`.
+// aliasing, `out=` and precision.
 class CpuFallback final : public c10::OperatorKernel {
  public:
   // A valid `adapter` runs in place of the op's own CPU kernel, on the same CPU tensors.
@@ -16,8 +17,12 @@ class CpuFallback final : public c10::OperatorKernel {
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                   torch::jit::Stack* stack) const;
 
+  [[nodiscard]] const ArgumentRoles& roles() const { return roles_; }
+  [[nodiscard]] const PrecisionRule& precision() const { return precision_; }
+
  private:
   ArgumentRoles roles_;
+  PrecisionRule precision_;
   c10::KernelFunction adapter_;
 };
 

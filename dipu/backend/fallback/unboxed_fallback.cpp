@@ -47,12 +47,23 @@ auto lend(TensorMirrors& mirrors, const std::remove_reference_t<Type>& value) {
   }
 }
 
-// The boxed fallback can widen a dtype that the CPU's kernel lacks, and can be captured.
-c10::IValue run_boxed(const c10::OperatorHandle& op, const c10::KernelFunction& adapter,
+template <typename Type>
+bool may_widen(const PrecisionRule& rule, const std::remove_reference_t<Type>& value) {
+  if constexpr (std::is_same_v<Type, ReadList>) {
+    return !value.empty() && may_widen<Read>(rule, value.front());
+  } else if constexpr (std::is_same_v<std::decay_t<Type>, Tensor>) {
+    return value.defined() && rule.may_widen(value);
+  } else {
+    return false;
+  }
+}
+
+// Only the boxed fallback widens, and only it can be captured.
+c10::IValue run_boxed(const c10::OperatorHandle& op, const CpuFallback& fallback, bool has_adapter,
                       torch::jit::Stack stack) {
   constexpr c10::DispatchKeySet kCpu(c10::DispatchKey::CPU);
-  if (adapter.isValid() || op.hasKernelForDispatchKey(c10::DispatchKey::CPU)) {
-    CpuFallback(op.schema(), adapter)(op, kCpu, &stack);
+  if (has_adapter || op.hasKernelForDispatchKey(c10::DispatchKey::CPU)) {
+    fallback(op, kCpu, &stack);
   } else {
     op.redispatchBoxed(kCpu, &stack);  // A composite, whose parts may have adapters.
   }
@@ -70,7 +81,9 @@ class UnboxedFallback<Result(Types...)> {
       ((std::is_same_v<std::decay_t<Types>, Tensor> || std::is_same_v<Types, Number>) && ...);
 
   UnboxedFallback(const c10::OperatorHandle& op, const Detours& detours)
-      : op_(op.typed<Result(Types...)>()), roles_(op.schema()), detours_(detours) {}
+      : op_(op.typed<Result(Types...)>()),
+        boxed_(c10::make_intrusive<CpuFallback>(op.schema(), detours.adapter)),
+        detours_(detours) {}
 
   Result operator()(Types... arguments) const {
     std::decay_t<Result> result;
@@ -98,7 +111,7 @@ class UnboxedFallback<Result(Types...)> {
       result = std::move(stack.back()).template to<std::decay_t<Result>>();
       return;
     }
-    CommonDevice device(roles_);
+    CommonDevice device(boxed_->roles());
     size_t place = 0;
     (check_device<Types>(device, place++, arguments), ...);
     Stream& stream = device.stream_for(op_);
@@ -107,12 +120,14 @@ class UnboxedFallback<Result(Types...)> {
       return describe_launch(LaunchKind::kFallback, op_, stream, c10::impl::boxArgs(arguments...));
     };
     try {
-      if (!is_capturing(stream)) [[likely]] {
+      if (!is_capturing(stream) && !(may_widen<Types>(boxed_->precision(), arguments) || ...))
+          [[likely]] {
         return launch(describe, [&] { result = run(stream, arguments...); });
       }
     } catch (const c10::NotImplementedError&) {  // NOLINT(bugprone-empty-catch): retried below.
     }
-    const c10::IValue boxed = run_boxed(op_, detours_.adapter, c10::impl::boxArgs(arguments...));
+    const c10::IValue boxed =
+        run_boxed(op_, *boxed_, detours_.adapter.isValid(), c10::impl::boxArgs(arguments...));
     result = boxed.to<std::decay_t<Result>>();
   }
 
@@ -140,7 +155,7 @@ class UnboxedFallback<Result(Types...)> {
   }
 
   c10::TypedOperatorHandle<Result(Types...)> op_;
-  ArgumentRoles roles_;
+  c10::intrusive_ptr<CpuFallback> boxed_;
   Detours detours_;
 };
 

@@ -1,8 +1,7 @@
 #include "dipu/backend/fallback/widening.h"
 
-#include <ATen/native/Resize.h>
-
 #include "dipu/backend/fallback/arguments.h"
+#include "dipu/backend/fallback/compound.h"
 #include "dipu/backend/fallback/pointer_index.h"
 
 namespace dipu::backend {
@@ -16,43 +15,55 @@ struct Widening {
   bool is_written;
 };
 
-bool names_dtype(const c10::Argument& argument, const c10::IValue& value) {
-  return value.isInt() && kind_of(argument.real_type()) == c10::TypeKind::ScalarTypeType;
+at::ScalarType widened_dtype(at::ScalarType dtype, at::ScalarType wide) {
+  if (!is_narrow(dtype) && dtype != at::kFloat && dtype != at::kComplexFloat) return dtype;
+  return c10::isComplexType(dtype) ? c10::toComplexType(wide) : wide;
 }
 
-// What the op was asked for by a dtype argument, or else its first narrow tensor's dtype.
-at::ScalarType precision_of(const c10::FunctionSchema& schema,
-                            c10::ArrayRef<c10::IValue> arguments) {
-  std::optional<at::ScalarType> found;
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    if (names_dtype(schema.arguments()[i], arguments[i])) return arguments[i].toScalarType();
-    for_each_tensor(arguments[i], [&](const Tensor& tensor) {
-      if (!found && is_narrow(tensor.scalar_type())) found = tensor.scalar_type();
-    });
+// Beside integers, a Python float takes the default dtype, which may be narrow.
+Tensor widened_argument(const Tensor& tensor, at::ScalarType wide) {
+  const bool is_python_float =
+      tensor.unsafeGetTensorImpl()->is_wrapped_number() && tensor.scalar_type() == at::kDouble;
+  return is_python_float ? tensor.to(wide, /*non_blocking=*/false, /*copy=*/true)
+                         : widened(tensor, wide);
+}
+
+Tensor rounded(const Tensor& result, const Widths& widths) {
+  if (c10::toRealValueType(result.scalar_type()) != widths.wide) return result;
+  return result.to(result.is_complex() ? c10::toComplexType(widths.result) : widths.result);
+}
+
+void write_back(const Tensor& narrow, const Tensor& wide) {
+  if (narrow.is_sparse() && narrow.sizes() == wide.sizes() &&
+      narrow._indices().equal(wide._indices())) {
+    narrow._values().copy_(wide._values());  // The program may hold a view of them.
+    narrow._coalesced_(wide.is_coalesced());
+    return;
   }
-  return found.value_or(at::kFloat);
-}
-
-Tensor rounded(Tensor result, at::ScalarType precision) {
-  if (result.scalar_type() == at::kFloat) return result.to(c10::toRealValueType(precision));
-  if (result.scalar_type() == at::kComplexFloat && precision != at::kBFloat16) {
-    return result.to(at::kComplexHalf);
+  if (narrow.layout() != at::kStrided) {
+    narrow.resize_as_sparse_(wide.to(narrow.scalar_type()));
+  } else if (!narrow.is_nested() && narrow.sizes() != wide.sizes()) {
+    narrow.resize_(wide.sizes());  // The kernel has given any warning that this deserves.
+    if (wide.is_non_overlapping_and_dense()) narrow.as_strided_(wide.sizes(), wide.strides());
   }
-  return result;
+  narrow.copy_(wide);
 }
 
-void write_back(const Widening& each) {
-  if (each.narrow.layout() == at::kStrided) {
-    at::native::resize_output(each.narrow, each.wide.sizes());
-  } else {
-    each.narrow.resize_as_sparse_(each.wide.to(each.narrow.scalar_type()));
+}  // namespace
+
+Tensor widened(const Tensor& tensor, at::ScalarType wide) {
+  const at::ScalarType dtype = widened_dtype(tensor.scalar_type(), wide);
+  if (dtype == tensor.scalar_type()) return tensor;
+  if (is_compound(tensor) || tensor.is_non_overlapping_and_dense()) return tensor.to(dtype);
+  Tensor distinct = tensor;
+  for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
+    if (tensor.stride(dim) == 0 && tensor.size(dim) > 1) distinct = distinct.narrow(dim, 0, 1);
   }
-  each.narrow.copy_(each.wide);
+  return distinct.is_same(tensor) ? tensor.to(dtype) : distinct.to(dtype).expand(tensor.sizes());
 }
 
-// New results are rounded to `precision` if that is narrow.
-void widen_around(const c10::OperatorHandle& op, torch::jit::Stack& stack,
-                  c10::function_ref<void()> kernel, at::ScalarType precision) {
+void run_widened(const c10::OperatorHandle& op, torch::jit::Stack& stack,
+                 c10::function_ref<void()> kernel, const Widths& widths) {
   const ArgumentRoles roles(op.schema());
   const size_t first = stack.size() - roles.size();
   std::vector<Widening> widenings;
@@ -60,13 +71,13 @@ void widen_around(const c10::OperatorHandle& op, torch::jit::Stack& stack,
 
   for (size_t i = 0; i < roles.size(); ++i) {
     c10::IValue& argument = stack[first + i];
-    if (names_dtype(op.schema().arguments()[i], argument) && is_narrow(argument.toScalarType())) {
-      argument = c10::isComplexType(argument.toScalarType()) ? at::kComplexFloat : at::kFloat;
+    if (names_dtype(op.schema().arguments()[i], argument)) {
+      argument = widened_dtype(argument.toScalarType(), widths.wide);
     }
     convert_tensors(argument, [&](Tensor&& tensor) {
       const size_t place = index.find(tensor.unsafeGetTensorImpl()).value_or(widenings.size());
       if (place == widenings.size()) {
-        widenings.push_back({tensor, widened(tensor), false});
+        widenings.push_back({tensor, widened_argument(tensor, widths.wide), false});
         index.add(tensor.unsafeGetTensorImpl(), place);
         index.add(widenings.back().wide.unsafeGetTensorImpl(), place);
       }
@@ -77,41 +88,16 @@ void widen_around(const c10::OperatorHandle& op, torch::jit::Stack& stack,
 
   kernel();
 
-  for (const Widening& each : widenings) {
-    if (each.is_written && !each.wide.is_same(each.narrow)) write_back(each);
+  for (const auto& [narrow, wide, is_written] : widenings) {
+    if (is_written && !wide.is_same(narrow)) write_back(narrow, wide);
   }
   for (size_t i = first; i < stack.size(); ++i) {
-    convert_tensors(stack[i], [&](Tensor result) {
+    convert_tensors(stack[i], [&](Tensor&& result) {
       if (const auto known = index.find(result.unsafeGetTensorImpl())) {
         return widenings[*known].narrow;
       }
-      return is_narrow(precision) ? rounded(std::move(result), precision) : result;
+      return i - first < widths.rounded_results ? rounded(result, widths) : result;
     });
-  }
-}
-
-}  // namespace
-
-void run_widened(const c10::OperatorHandle& op, torch::jit::Stack& stack,
-                 c10::function_ref<void()> kernel) {
-  widen_around(op, stack, kernel, at::kFloat);
-}
-
-void run_widened_and_round(const c10::OperatorHandle& op, torch::jit::Stack& stack,
-                           c10::function_ref<void()> kernel) {
-  const c10::FunctionSchema& schema = op.schema();
-  widen_around(op, stack, kernel,
-               precision_of(schema, torch::jit::last(stack, schema.arguments().size())));
-}
-
-void run_or_widen(const c10::OperatorHandle& op, torch::jit::Stack& stack,
-                  c10::function_ref<void()> kernel) {
-  const c10::SmallVector<c10::IValue, 8> before(stack.begin(), stack.end());
-  try {
-    kernel();
-  } catch (const c10::NotImplementedError&) {
-    stack.assign(before.begin(), before.end());
-    run_widened_and_round(op, stack, kernel);
   }
 }
 

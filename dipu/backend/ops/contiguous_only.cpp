@@ -5,7 +5,6 @@
 #include <ATen/native/Resize.h>
 
 #include "dipu/backend/fallback/arguments.h"
-#include "dipu/backend/fallback/widening.h"
 #include "dipu/backend/ops/kernel_support.h"
 #include "dipu/backend/ops/routes.h"
 
@@ -38,11 +37,6 @@ void on_contiguous_copies(const c10::OperatorHandle& op, c10::DispatchKeySet key
   run_on_contiguous(op, *stack, [&] { op.redispatchBoxed(keys, stack); });
 }
 
-// In 16 bits, this one also leaves most of a parameter as it was.
-void fused_sgd(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
-  run_widened(op, *stack, [&] { on_contiguous_copies(op, keys, stack); });
-}
-
 }  // namespace
 
 void run_on_contiguous(const c10::OperatorHandle& op, Stack& stack,
@@ -69,10 +63,9 @@ void run_on_contiguous(const c10::OperatorHandle& op, Stack& stack,
 void add_contiguous_only_routes(Routes& routes) {
   for (const char* op : kIgnoringStrides) routes.on_cpu_boxed<on_contiguous_copies>(op);
   for (const std::string overload : {"", ".tensor_lr"}) {
-    for (const char* step : {"_fused_adagrad_", "_fused_adam_", "_fused_adamw_"}) {
+    for (const char* step : {"_fused_adagrad_", "_fused_adam_", "_fused_adamw_", "_fused_sgd_"}) {
       routes.on_cpu_boxed<on_contiguous_copies>(step + overload);
     }
-    routes.on_cpu_boxed<fused_sgd>("_fused_sgd_" + overload);
   }
 }
 

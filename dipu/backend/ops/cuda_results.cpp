@@ -6,7 +6,6 @@
 #include <ATen/ops/log_sigmoid_forward.h>
 #include <ATen/ops/searchsorted.h>
 
-#include "dipu/backend/fallback/widening.h"
 #include "dipu/backend/ops/kernel_support.h"
 #include "dipu/backend/ops/routes.h"
 
@@ -64,9 +63,7 @@ std::tuple<Tensor, Tensor> log_sigmoid(const Tensor& input) {
   return {laid_out_like(input, std::get<0>(at::log_sigmoid_forward(input))), input.new_empty({0})};
 }
 
-Tensor log_sigmoid_buffer(const Tensor& input) {
-  return widened(input).abs().neg_().exp_().to(input.scalar_type());
-}
+Tensor log_sigmoid_buffer(const Tensor& input) { return input.abs().neg_().exp_(); }
 
 Tensor log_sigmoid_backward(const Tensor& gradient, const Tensor& input, const Tensor& /*buffer*/) {
   return at::log_sigmoid_backward(gradient, input, log_sigmoid_buffer(input));

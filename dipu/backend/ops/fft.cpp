@@ -1,10 +1,9 @@
-// Fourier transforms. cuFFT takes 16-bit dtypes, and leaves its results in an order of its own.
+// Fourier transforms. cuFFT leaves its results in an order of its own.
 #include <ATen/WrapDimUtils.h>
 
 #include <algorithm>
 #include <numeric>
 
-#include "dipu/backend/fallback/widening.h"
 #include "dipu/backend/ops/kernel_support.h"
 #include "dipu/backend/ops/routes.h"
 
@@ -75,7 +74,7 @@ MemoryOrder order_of_result(const Tensor& input, const Tensor& result, const Dim
 
 void transform(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
   const NamedArguments arguments(op, *stack);
-  always_widened(op, keys, stack);
+  op.redispatchBoxed(keys, stack);
   const Tensor input = arguments.tensor("self");
   Dims dims = arguments["dim"].toIntVector();
   at::maybe_wrap_dims(dims, input.dim());
@@ -86,10 +85,7 @@ void transform(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::j
 }  // namespace
 
 void add_fft_routes(Routes& routes) {
-  for (const std::string op : {"_fft_c2c", "_fft_c2r", "_fft_r2c"}) {
-    routes.on_cpu_boxed<transform>(op);
-    routes.on_cpu_boxed<always_widened>(op + ".out");
-  }
+  for (const char* op : {"_fft_c2c", "_fft_c2r", "_fft_r2c"}) routes.on_cpu_boxed<transform>(op);
 }
 
 }  // namespace dipu::backend

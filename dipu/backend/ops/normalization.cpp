@@ -12,7 +12,7 @@ namespace {
 using at::Tensor;
 using torch::jit::Stack;
 
-// Runs the CPU's kernel with statistics in float32. Each new result in `models` gets the dtype of
+// Runs the CPU's kernel in float32. Each new result in `models` gets the dtype of
 // the argument named there. The first argument is the input, or its gradient.
 void run_with_wide_statistics(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack,
                               std::initializer_list<std::string_view> models) {
@@ -21,10 +21,6 @@ void run_with_wide_statistics(const c10::OperatorHandle& op, c10::DispatchKeySet
       torch::jit::peek(*stack, 0, op.schema().arguments().size()).toTensor().scalar_type();
   if (!is_narrow(dtype)) return kernel();
   const NamedArguments arguments(op, *stack);
-  const Tensor weight = arguments.tensor("weight");
-  // The CPU's statistics have the weight's dtype.
-  if (weight.defined() && weight.scalar_type() == at::kFloat) return kernel();
-
   run_widened(op, *stack, kernel);
   size_t index = 0;
   for (const std::string_view name : models) {

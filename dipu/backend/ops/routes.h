@@ -86,9 +86,12 @@ void add_cuda_dtype_routes(Routes& routes);
 void add_cuda_result_routes(Routes& routes);
 void add_dropout_routes(Routes& routes);
 void add_fft_routes(Routes& routes);
+void add_integer_division_routes(Routes& routes);
 void add_loss_routes(Routes& routes);
 void add_matmul_out_dtype_routes(Routes& routes);
 void add_matmul_routes(Routes& routes);
+void add_narrow_draw_routes(Routes& routes);
+void add_narrow_gradient_routes(Routes& routes);
 void add_normalization_routes(Routes& routes);
 void add_nvidia_attention_routes(Routes& routes);
 void add_recurrent_routes(Routes& routes);
@@ -98,5 +101,6 @@ void add_sparse_routes(Routes& routes);
 void add_storage_routes(Routes& routes);
 void add_stub_caller_routes(Routes& routes);
 void add_sync_batch_norm_routes(Routes& routes);
+void add_wide_composite_routes(Routes& routes);
 
 }  // namespace dipu::backend

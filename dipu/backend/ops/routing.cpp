@@ -121,9 +121,12 @@ Routes particular_routes() {
   add_cuda_result_routes(routes);
   add_dropout_routes(routes);
   add_fft_routes(routes);
+  add_integer_division_routes(routes);
   add_loss_routes(routes);
   add_matmul_out_dtype_routes(routes);
   add_matmul_routes(routes);
+  add_narrow_draw_routes(routes);
+  add_narrow_gradient_routes(routes);
   add_normalization_routes(routes);
   add_nvidia_attention_routes(routes);
   add_recurrent_routes(routes);
@@ -133,6 +136,7 @@ Routes particular_routes() {
   add_storage_routes(routes);
   add_stub_caller_routes(routes);
   add_sync_batch_norm_routes(routes);
+  add_wide_composite_routes(routes);
   return routes;
 }
 
