@@ -4,6 +4,8 @@ Python functions, modules and gradient formulas round between their ops on CUDA 
 the unit that can be held to one rounding.
 """
 
+import functools
+
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -45,9 +47,13 @@ class Judging(TorchDispatchMode):
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         arguments = args, kwargs or {}
+        if op.namespace == "torch_nn":  # These are Python functions, made of other ops.
+            with self:
+                keys = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
+                return op.redispatch(keys, *args, **arguments[1])
         if not _has_reference(op) or any(each.is_nested for each in tensors_of(arguments)):
             return op(*args, **arguments[1])
-        before = map_tensors(torch.clone, arguments) if may_write(op) else arguments
+        before = map_tensors(functools.cache(torch.clone), arguments) if may_write(op) else arguments
         generator = torch.cuda.default_generators[0]
         offset = generator.get_offset()
         outcome = _outcome(op, arguments)

@@ -210,7 +210,8 @@ class Reference:
 
     def require(self, place: int, leaf: Any) -> None:
         """Raises MismatchError unless `leaf` is right as the results' leaf at `place`."""
-        if leaf is None or self.exact[place] is None:
+        is_scratch = self._schema.name == "aten::_ctc_loss" and place == 1  # Partly unwritten.
+        if leaf is None or is_scratch or self.exact[place] is None:
             return
         if torch.is_tensor(leaf) and _real_dtype(leaf) == torch.float64:
             return

@@ -37,6 +37,16 @@ void on_contiguous_copies(const c10::OperatorHandle& op, c10::DispatchKeySet key
   run_on_contiguous(op, *stack, [&] { op.redispatchBoxed(keys, stack); });
 }
 
+// Without AMSGrad, CUDA ignores the list of largest squares. The CPU wants it empty.
+void fused_step(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+  const c10::FunctionSchema& schema = op.schema();
+  const std::optional<int> largest = schema.argumentIndexWithName("max_exp_avg_sqs");
+  if (largest && !NamedArguments(op, *stack)["amsgrad"].toBool()) {
+    torch::jit::peek(*stack, *largest, schema.arguments().size()) = c10::List<Tensor>();
+  }
+  on_contiguous_copies(op, keys, stack);
+}
+
 }  // namespace
 
 void run_on_contiguous(const c10::OperatorHandle& op, Stack& stack,
@@ -64,7 +74,7 @@ void add_contiguous_only_routes(Routes& routes) {
   for (const char* op : kIgnoringStrides) routes.on_cpu_boxed<on_contiguous_copies>(op);
   for (const std::string overload : {"", ".tensor_lr"}) {
     for (const char* step : {"_fused_adagrad_", "_fused_adam_", "_fused_adamw_", "_fused_sgd_"}) {
-      routes.on_cpu_boxed<on_contiguous_copies>(step + overload);
+      routes.on_cpu_boxed<fused_step>(step + overload);
     }
   }
 }
