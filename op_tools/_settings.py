@@ -169,6 +169,11 @@ class Settings:
         names = itertools.takewhile(lambda n: n not in self._users or self._users[n].parsed, own)
         return self._first([*names, _CASTS], on_use)
 
+    def has_cast_map(self, op_words: list[str]) -> bool:
+        """Whether `cast_map` gives a map of the user's."""
+        used = self.cast_map(op_words)
+        return any(value.parsed is used for value in self._users.values())
+
     def tolerance(
         self, op_word: str, dtype: torch.dtype, on_use: Callable[[str], None] | None = None
     ) -> Tolerance:
