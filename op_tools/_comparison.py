@@ -71,7 +71,7 @@ def compare(name: str, actual: Any, expected: Any, tolerance_of: ToleranceOf) ->
     if kinds and kinds <= {float, complex}:
         dtype = torch.complex128 if complex in kinds else torch.float64
         pair = [torch.tensor(numbers, dtype=dtype, device=CPU) for numbers in (ours, theirs)]
-        numeric = _compare_values(name, pair[0], pair[1], _FOR_NUMBERS)
+        numeric = _compare_values(name, pair[0], pair[1], _FOR_NUMBERS, dtype)
         return numeric._replace(cosine_similarity=1.0 if numeric.allclose else -1.0)
     # Other objects, such as a function's own classes, need have no meaningful equality.
     if kinds <= {int, bool, str} and ours != theirs:
@@ -81,22 +81,62 @@ def compare(name: str, actual: Any, expected: Any, tolerance_of: ToleranceOf) ->
 
 
 def compare_tensors(
-    name: str, actual: Tensor, expected: Tensor, tolerance_of: ToleranceOf
+    name: str,
+    actual: Tensor,
+    expected: Tensor,
+    tolerance_of: ToleranceOf,
+    precision: torch.dtype | None = None,
 ) -> Comparison:
-    dtype = actual.dtype
+    """`precision` is the dtype that `actual` was rounded to, if that is not its own."""
+    dtype = precision or actual.dtype
     tolerance = tolerance_of(dtype) if dtype.is_floating_point or dtype.is_complex else _EXACT
-    return _compare_values(name, plain_values(actual), plain_values(expected), tolerance)
+    return _compare_values(name, plain_values(actual), plain_values(expected), tolerance, dtype)
+
+
+def widest(values: Tensor) -> Tensor:
+    return values.to(torch.complex128 if values.is_complex() else torch.float64)
+
+
+def agreeing(
+    actual: Tensor,
+    expected: Tensor,
+    tolerance: Tolerance,
+    precision: torch.dtype,
+    noise: Tensor | None = None,
+) -> Tensor:
+    """Which elements pass, if `noise` is allowed on top. For plain tensors of one shape."""
+    if not (actual.is_floating_point() or actual.is_complex()):
+        return actual == expected
+    ours, theirs = widest(actual), widest(expected)
+    rounded = widest(expected.to(precision))
+    same = (ours == rounded) | (ours.isnan() & rounded.isnan())
+    allowed = _allowed(theirs.abs().nan_to_num(0.0, 0.0), tolerance, precision)
+    if not ours.is_complex():  # An infinity is the step after the largest number.
+        ours = ours.clamp(torch.finfo(precision).min, torch.finfo(precision).max)
+    return same | ((ours - theirs).abs() <= (allowed if noise is None else allowed + noise))
+
+
+def _allowed(sizes: Tensor, tolerance: Tolerance, precision: torch.dtype) -> Tensor:
+    """The tolerance, or one step of the dtype where that is more. It overwrites `sizes`."""
+    info = torch.finfo(precision)
+    smallest_step = info.smallest_normal * info.eps
+    if tolerance.rtol >= info.eps and tolerance.atol >= smallest_step:
+        return sizes.mul_(tolerance.rtol).add_(tolerance.atol)
+    steps = (sizes * info.eps).clamp_min_(smallest_step)
+    return sizes.mul_(tolerance.rtol).add_(tolerance.atol).clamp_min_(steps)
 
 
 def _compare_values(
-    name: str, actual: Tensor, expected: Tensor, tolerance: Tolerance
+    name: str, actual: Tensor, expected: Tensor, tolerance: Tolerance, precision: torch.dtype
 ) -> Comparison:
     if actual.shape != expected.shape:
         why = f"shape {tuple(actual.shape)} where {tuple(expected.shape)} was expected"
         return _incomparable(name, why, tolerance)
-    note = ""
+    note, unrounded = "", expected
+    if precision != actual.dtype:
+        expected = expected.to(precision)
     if actual.dtype != expected.dtype:
-        note = f"the reference was cast from {expected.dtype} to {actual.dtype}"
+        note = f"the reference was cast from {unrounded.dtype} to {actual.dtype}"
         expected = expected.to(actual.dtype)
     if are_identical(actual, expected):
         return Comparison(name, 0.0, 1.0, 0.0, 0.0, tolerance, note)
@@ -117,6 +157,8 @@ def _compare_values(
     if not math.isfinite(largest):
         agree = (ours == theirs) | (ours.isnan() & theirs.isnan())
         finite = ours.isfinite() & theirs.isfinite()
+        if not (agree | finite).all():
+            agree |= agreeing(actual, unrounded, tolerance, precision).reshape(-1)
         if wrong := int((~(agree | finite)).sum()):
             why = f"{wrong} of {ours.numel()} values are inf or NaN on one side only"
             return _incomparable(name, why, tolerance)
@@ -133,7 +175,7 @@ def _compare_values(
     elif largest <= tolerance.atol:
         excess = 0.0
     else:
-        torch.abs(theirs, out=ratios).mul_(tolerance.rtol).add_(tolerance.atol)
+        _allowed(torch.abs(theirs, out=ratios), tolerance, precision)
         excess = torch.div(difference, ratios, out=ratios).max().item()
         if math.isnan(excess):  # No error, where none is allowed.
             excess = ratios.nan_to_num_(0.0, math.inf).max().item()

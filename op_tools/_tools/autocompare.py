@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import os
 from collections.abc import Callable
@@ -8,19 +9,21 @@ import torch
 
 from op_tools._call import Call, Gradients, Proceed, distinct_tensors, tensor_labels
 from op_tools._capture_folder import CaptureFolder, circumstances, take_turn
-from op_tools._comparison import Comparison, compare_tensors, compare_trees
+from op_tools._comparison import Comparison, ToleranceOf, compare_tensors, compare_trees
 from op_tools._describe import text_cell
 from op_tools._devices import CPU, random_state
+from op_tools._leeway import Doubt, Inquiry, Rerun
 from op_tools._ops import Op
+from op_tools._precision import HALVES, TO_DOUBLE, Precision, coarser, precisions_for
 from op_tools._printing import argument_rows, argument_table, gradient_rows, say, say_once, table
 from op_tools._process import csv_log
-from op_tools._reference import Reference, Snapshot
+from op_tools._reference import Reference, Snapshot, Variation
 from op_tools._settings import Settings
-from op_tools._tensors import cpu_copy, overlaps_another, storage_id
+from op_tools._tensors import cpu_copy, overlaps_another, plain_values, storage_id
+from op_tools._ties import adopt_ties
 from op_tools._tool import Tool
 from op_tools._tools.dtype_cast import casts_for, casts_text
-from op_tools._trees import Args, Kwargs, map_tensors, tensors_in
-from op_tools._values import Tolerance
+from op_tools._trees import Args, Kwargs, is_tensor, labelled, map_tensors, tensors_in
 
 _COLUMNS = (
     "forward_id",
@@ -33,23 +36,24 @@ _COLUMNS = (
     "rtol",
     "error_info",
 )
+_CLEARED = "within what rounding inside the op can cause"
 
 
 @dataclass
 class _Evidence:
     """What is kept of a call until its backward. All of it is on the CPU."""
 
+    function: Callable[..., Any]
     snapshot: Snapshot
     reference: Reference
     result: Any
     labels: list[str]
     facts: dict[str, Any]
-    rounding: torch.dtype | None
     folder: CaptureFolder | None = None
 
 
 class OpAutoCompare(Tool):
-    """Runs each call again on the CPU, and compares results, arguments and gradients."""
+    """Runs each call again on the CPU in float64, and compares results, arguments and gradients."""
 
     _name, _stem = "autocompare", "OP_AUTOCOMPARE"
     _follows_backward = _makes_findings = True
@@ -62,6 +66,9 @@ class OpAutoCompare(Tool):
         self._tolerance = functools.cache(
             functools.partial(settings.tolerance, on_use=self._announce)
         )
+        self._has_cast_map = functools.cache(
+            lambda word: settings.has_cast_map(self._cast_words(word))
+        )
 
     def _prepare(self) -> None:
         super()._prepare()
@@ -73,14 +80,13 @@ class OpAutoCompare(Tool):
         return op.is_repeatable and not op.draws(args, kwargs)
 
     def _cast_words(self, op_word: str) -> list[str]:
-        # In float32, the CPU's norm of a large tensor is itself beyond the tolerance.
         is_norm = op_word in ("_foreach_norm", "vector_norm", "linalg_vector_norm")
         return [op_word, "norm"] if is_norm else [op_word]
 
     def _forward(
         self, call: Call, function: Callable[..., Any], proceed: Proceed, args: Args, kwargs: Kwargs
     ) -> Any:
-        name = call.op.name
+        name, word = call.op.name, call.op.word
         tensors = distinct_tensors(args, kwargs)
         rows = self._input_rows(call, args, kwargs)
         snapshot = Snapshot(args, kwargs, tensors)
@@ -93,16 +99,10 @@ class OpAutoCompare(Tool):
             self._leave_unchecked(call, "it draws random numbers")
             return result
         facts = circumstances(call)
-        casts = casts_for(self, call.op, args, kwargs)
-        rounding = facts["autocast"]
-        if rounding and (
-            call.op.fixes_dtype(args, kwargs)
-            or call.may_write
-            or not any(tensor.dtype == rounding for tensor in tensors_in(result))
-        ):
-            rounding = None
+        chosen = casts_for(self, call.op, args, kwargs) if self._has_cast_map(word) else None
+        precisions = precisions_for(call, args, kwargs, result, facts["autocast"], chosen)
         try:
-            reference = Reference(call, function, snapshot, casts, rounding)
+            reference = _first_reference(call, function, snapshot, precisions)
         except Exception as error:
             self._leave_unchecked(call, f"the CPU cannot run it: {error}")
             return result
@@ -113,17 +113,17 @@ class OpAutoCompare(Tool):
 
         labels = tensor_labels(args, kwargs, tensors)
         evidence = _Evidence(
-            snapshot, reference, map_tensors(cpu_copy, result), labels, facts, rounding
+            function, snapshot, reference, map_tensors(cpu_copy, result), labels, facts
         )
-        tolerance_of = functools.partial(self._tolerance, call.op.word.upper())
-        comparisons = [
-            *_compare_inputs(call, tensors, evidence, tolerance_of),
-            *compare_trees("output", evidence.result, reference.result, tolerance_of),
-        ]
+        adopt_ties(call.op, reference.args, reference.kwargs, reference.result, evidence.result)
+        tolerance_of = functools.partial(self._tolerance, word.upper())
+        comparisons = _compare_forward(call, tensors, evidence, tolerance_of)
         if not self._options.quiet:
             rows += argument_rows(f"{name} inputs", reference.args, reference.kwargs, "(cpu)")
             rows += argument_rows(f"{name} outputs", (result,))
             rows += argument_rows(f"{name} outputs", (reference.result,), suffix="(cpu)")
+            present = {tensor.dtype for tensor in tensors}
+            casts = {old: new for old, new in reference.precision.casts.items() if old in present}
             note = f" cpu_dtype_cast_info: {casts_text(casts) or None}"
             say(call.heading(self._name, note), argument_table(rows))
         call.listeners.append(functools.partial(self._backward, [evidence]))
@@ -143,16 +143,8 @@ class OpAutoCompare(Tool):
             self._leave_unchecked(call, f"the CPU cannot run its backward: {error}")
             return
 
-        def tolerance_of(dtype: torch.dtype) -> Tolerance:
-            return self._tolerance(call.op.word.upper(), evidence.rounding or dtype)
-
-        comparisons = [
-            compare_tensors(f"grad{label}", ours, theirs, tolerance_of)
-            for label, ours, theirs in zip(
-                evidence.labels, gradients.inputs, expected.inputs, strict=True
-            )
-            if ours is not None and theirs is not None
-        ]
+        tolerance_of = functools.partial(self._tolerance, call.op.word.upper())
+        comparisons = _compare_backward(call, gradients, expected, evidence, tolerance_of)
         if not self._options.quiet:
             name = call.op.name
             rows = gradient_rows(name, gradients.outputs, gradients.inputs)
@@ -209,29 +201,117 @@ class OpAutoCompare(Tool):
         return evidence.folder.path
 
 
+def _first_reference(
+    call: Call, function: Callable[..., Any], snapshot: Snapshot, precisions: list[Precision]
+) -> Reference:
+    for precision in precisions[:-1]:
+        with contextlib.suppress(Exception):
+            return Reference(call, function, snapshot, precision)
+    return Reference(call, function, snapshot, precisions[-1])
+
+
 def _has_lost_aliasing(tensors: list[torch.Tensor], reference: Reference) -> bool:
     return overlaps_another(tensors, tensors) and overlaps_another(
         [tensor for index, tensor in enumerate(tensors) if reference.has_written(index)], tensors
     )
 
 
-def _compare_inputs(
-    call: Call,
-    tensors: list[torch.Tensor],
-    evidence: _Evidence,
-    tolerance_of: Callable[[torch.dtype], Tolerance],
+def _compare_forward(
+    call: Call, tensors: list[torch.Tensor], evidence: _Evidence, tolerance_of: ToleranceOf
 ) -> list[Comparison]:
-    """The arguments after the call, which shows writes that are missing, wrong or stray."""
+    """The results, and the arguments afterwards, which show missing, wrong or stray writes."""
     storages = [storage_id(tensor) for tensor in tensors] if call.may_write else []
+    reference = evidence.reference
     comparisons = []
+    written: list[int | None] = []  # For each comparison of an argument.
     for index, (tensor, label) in enumerate(zip(tensors, evidence.labels, strict=True)):
-        before, expected = evidence.snapshot.values[index], evidence.reference.tensors[index]
-        if not evidence.reference.has_written(index):
-            if storages and storages.count(storages[index]) > 1:
-                continue  # On the device it shares memory with an argument that is written.
-            expected = before
+        if is_written := reference.has_written(index):
+            expected = reference.tensors[index]
+        elif storages and storages.count(storages[index]) > 1:
+            continue  # On the device it shares memory with an argument that is written.
+        else:
+            expected = evidence.snapshot.values[index]
+        written.append(index if is_written else None)
         comparisons.append(compare_tensors(f"input{label}", tensor, expected, tolerance_of))
-    return comparisons
+    comparisons += compare_trees("output", evidence.result, reference.result, tolerance_of)
+    if all(comparison.allclose for comparison in comparisons):
+        return comparisons
+
+    def values_of(arguments: list[torch.Tensor], result: Any) -> list[Any]:
+        inputs = [None if index is None else arguments[index] for index in written]
+        return inputs + [value for _, value in labelled((result,))]
+
+    def rerun(precision: Precision, variation: Variation | None) -> list[Any]:
+        run = Reference(call, evidence.function, evidence.snapshot, precision, variation)
+        return values_of(run.tensors, run.result)
+
+    sides = values_of(tensors, evidence.result), values_of(reference.tensors, reference.result)
+    return _reconsidered(call, evidence, comparisons, *sides, rerun, is_backward=False)
+
+
+def _compare_backward(
+    call: Call,
+    actual: Gradients,
+    expected: Gradients,
+    evidence: _Evidence,
+    tolerance_of: ToleranceOf,
+) -> list[Comparison]:
+    rounding = evidence.reference.precision.rounding
+    indices, comparisons = [], []
+    for index, (ours, theirs) in enumerate(zip(actual.inputs, expected.inputs, strict=True)):
+        if ours is not None and theirs is not None:
+            name, precision = f"grad{evidence.labels[index]}", coarser(ours.dtype, rounding)
+            indices.append(index)
+            comparisons.append(compare_tensors(name, ours, theirs, tolerance_of, precision))
+    if all(comparison.allclose for comparison in comparisons):
+        return comparisons
+
+    def values_of(gradients: Gradients) -> list[Any]:
+        return [gradients.inputs[index] for index in indices]
+
+    def rerun(precision: Precision, variation: Variation | None) -> list[Any]:
+        run = Reference(call, evidence.function, evidence.snapshot, precision, variation)
+        return values_of(run.backward(actual))
+
+    sides = values_of(actual), values_of(expected)
+    return _reconsidered(call, evidence, comparisons, *sides, rerun, is_backward=True)
+
+
+def _reconsidered(
+    call: Call,
+    evidence: _Evidence,
+    comparisons: list[Comparison],
+    actual: list[Any],
+    expected: list[Any],
+    rerun: Rerun,
+    is_backward: bool,
+) -> list[Comparison]:
+    """Passes the failures that a right kernel's rounding explains."""
+    precision = evidence.reference.precision
+    if precision.casts is not TO_DOUBLE or not len(comparisons) == len(actual) == len(expected):
+        return comparisons
+    doubts = []
+    for position, (comparison, ours, theirs) in enumerate(
+        zip(comparisons, actual, expected, strict=True)
+    ):
+        if comparison.allclose or not (is_tensor(ours) and is_tensor(theirs) and ours.numel()):
+            continue
+        if ours.dtype not in (torch.float64, torch.complex128):
+            dtype = coarser(ours.dtype, precision.rounding if is_backward else None)
+            pair = plain_values(ours), plain_values(theirs)
+            doubts.append(Doubt(position, *pair, comparison.tolerance, dtype))
+
+    tensors = [*evidence.snapshot.values, *tensors_in(evidence.result)]
+    half = next((tensor.dtype for tensor in tensors if tensor.dtype in HALVES), None)
+    if call.op.is_foreign:
+        half = half or evidence.facts["autocast"]
+    terms = max((tensor.numel() for tensor in tensors), default=0)
+    Inquiry(call.op, precision, half, terms, is_backward, rerun).settle(doubts)
+    cleared = {doubt.position for doubt in doubts if doubt.is_cleared}
+    return [
+        comparison._replace(excess=1.0, error_info=_CLEARED) if position in cleared else comparison
+        for position, comparison in enumerate(comparisons)
+    ]
 
 
 @functools.lru_cache(maxsize=1024)  # Most comparisons find no difference at all.

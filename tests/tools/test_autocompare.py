@@ -221,8 +221,7 @@ def under_autocast(x):
         lambda x: nn.LSTM(4, 4, device="cuda")(x)[0].sum().backward(),
     ],
 )
-def test_unusual_backward_is_checked_without_alarm(program, monkeypatch):
-    monkeypatch.setenv("AUTOCOMPARE_ERROR_TOLERANCE_BFLOAT16", "2e-2,2e-2")
+def test_unusual_backward_is_checked_without_alarm(program):
     with OpAutoCompare() as tool:
         program(values(4, 4, requires_grad=True))
     assert not found(tool)
@@ -244,7 +243,7 @@ def test_mismatch_saves_the_inputs_as_they_were_before_the_call():
     assert folder.samefile(tool.results.findings[0].capture)
     assert torch.equal(torch.load(folder / "device/input.pth")["args"][0], before)
     assert torch.equal(torch.load(folder / "device/output.pth")["args"][0], x)
-    assert torch.equal(torch.load(folder / "cpu/output.pth")["args"][0], before.cpu() * 2)
+    assert torch.equal(torch.load(folder / "cpu/output.pth")["args"][0], before.cpu().double() * 2)
     runner = OpRunner(folder / "device")
     assert torch.equal(runner.run_forward(), before * 2)
     assert runner.differences()

@@ -146,7 +146,13 @@ def test_cast_map_precedence(variables, for_add, for_linear, kind, set_variables
             function(x, x)
         rows = table_rows(capsys.readouterr().out)
         if kind is op_tools.OpAutoCompare:
-            assert [row[2] for row in rows if row[0].endswith("outputs(cpu)")] == [expected]
+            # Where no map of the user's applies, the reference is in float64.
+            is_chosen = any(
+                text and name.startswith(("OP_", function.__name__.upper()))
+                for name, text in variables.items()
+            )
+            dtypes = [row[2] for row in rows if row[0].endswith("outputs(cpu)")]
+            assert dtypes == [expected if is_chosen else "float64"]
         else:
             actions = [row[2] for row in rows if row[1] == "input[0]"]
             assert actions == [f"torch.float16 -> torch.{expected}"] * (expected != "float16")
