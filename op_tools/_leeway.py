@@ -185,8 +185,9 @@ class _RoundedSteps(TorchDispatchMode):
             if (made := self._unread.pop(storage_id(tensor), None)) is not None:
                 made.copy_(made.to(self._dtype))
         result = func(*args, **kwargs)
-        # Further results are statistics for the backward, which kernels keep in float32.
-        for made in tensors_in(result)[:1]:
+        # Further results are statistics for the backward, which the other kernels keep in float32.
+        is_group_norm = func is torch.ops.aten.native_group_norm.default
+        for made in tensors_in(result)[: None if is_group_norm else 1]:
             if made.dtype == torch.float64 and is_ordinary(made):
                 self._unread[storage_id(made)] = made.detach()
         return result

@@ -11,7 +11,7 @@ from op_tools._values import CastMap
 
 HALVES = (torch.float16, torch.bfloat16)
 REALS = (*HALVES, torch.float32)
-TO_SINGLE: CastMap = dict.fromkeys(HALVES, torch.float32) | {torch.complex32: torch.complex64}
+TO_SINGLE: CastMap = dict.fromkeys(REALS, torch.float32) | {torch.complex32: torch.complex64}
 TO_DOUBLE: CastMap = dict.fromkeys(REALS, torch.float64) | dict.fromkeys(
     (torch.complex32, torch.complex64), torch.complex128
 )

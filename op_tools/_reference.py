@@ -135,7 +135,11 @@ class Reference:
         return not have_same_bits(tensor, self._input(index, copy=False))
 
     def original_arguments(self) -> tuple[Args, Kwargs]:
-        return self._arguments_with(self._fresh_inputs())
+        casts = self.precision.casts  # Only a lookup's table is still to be cast.
+        inputs = self._fresh_inputs()
+        if self._table is not None:
+            inputs = [tensor.to(casts.get(tensor.dtype, tensor.dtype)) for tensor in inputs]
+        return self._arguments_with(inputs)
 
     def backward(self, device: Gradients) -> Gradients:
         """Feeds the device's incoming gradients through. What the device left out is left out."""

@@ -221,6 +221,47 @@ def test_gradient_may_come_from_the_rounded_result(dtype, error, passes):
     assert findings == ([] if passes else [("tanh", "backward")])
 
 
+LAYERS = {
+    "group norm": lambda: nn.GroupNorm(8, 16),
+    "recurrent": lambda: nn.GRU(16, 16),
+    "encoder": lambda: nn.TransformerEncoderLayer(16, 2, 32, dropout=0),
+}
+
+
+@each_half
+@pytest.mark.parametrize("name", LAYERS)
+def test_composite_may_round_between_its_kernels(name, dtype):
+    torch.manual_seed(0)
+    layer, x = LAYERS[name]().to("cuda", dtype), values(6, 16, 16, dtype=dtype, requires_grad=True)
+
+    def program():
+        result = tree_leaves(layer(x * 4 + 4))[0]
+        result.backward(values(*result.shape, dtype=dtype, seed=1) * 30)
+
+    assert flagged(program, RoundsOnce()) == []
+
+
+@each_half
+@pytest.mark.parametrize(("error", "passes"), [(0, True), (0.2, False)])
+def test_attention_may_round_its_weights(dtype, error, passes):
+    query, key, value = values(3, 1, 2, 64, 16, dtype=dtype)
+    value = value * 8
+    weights = (query.float() @ key.float().mT / 4).softmax(-1).to(dtype)
+    result = (weights.float() @ value.float() * (1 + error)).to(dtype)
+
+    class Fused(TorchDispatchMode):
+        """In inference mode it is shown the op whole."""
+
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if func is aten.scaled_dot_product_attention.default and args[0].is_cuda:
+                return result
+            return func(*args, **(kwargs or {}))
+
+    with torch.inference_mode():
+        inputs = [x.clone() for x in (query, key, value)]
+        assert (not flagged(lambda: F.scaled_dot_product_attention(*inputs), Fused())) == passes
+
+
 def test_jump_of_a_function_is_not_taken_for_rounding():
     whole = torch.arange(64.0, device="cuda")
     assert flagged(whole.floor, giving(aten.floor, lambda x: x - 1)) == [("floor", "forward")]
@@ -303,6 +344,7 @@ def test_lookup_converts_only_the_rows_that_it_reads(look_up):
         (torch.bfloat16, None, 1024),
         (torch.float32, torch.bfloat16, 1024),
         (torch.float32, torch.float16, 2**16),
+        (torch.float32, torch.float16, 2**21),  # Gradients overflow, as under a GradScaler.
         (torch.float32, None, 2**16),
     ],
     ids=str,
