@@ -188,6 +188,7 @@ class _RoundedSteps(TorchDispatchMode):
         # Further results are statistics for the backward, which the other kernels keep in float32.
         is_group_norm = func is torch.ops.aten.native_group_norm.default
         for made in tensors_in(result)[: None if is_group_norm else 1]:
-            if made.dtype == torch.float64 and is_ordinary(made):
+            # Autograd has tensors of zeros with no memory, which nothing may write.
+            if made.dtype == torch.float64 and is_ordinary(made) and made.data_ptr():
                 self._unread[storage_id(made)] = made.detach()
         return result

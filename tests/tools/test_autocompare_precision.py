@@ -10,7 +10,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from op_tools import OpAutoCompare, OpCapture
+from op_tools import OpAutoCompare, OpCapture, apply_feature
 from op_tools.op_runner import OpRunner
 from tests.tools.support import Fault, captures, found, gpt2, resnet, values
 
@@ -260,6 +260,18 @@ def test_attention_may_round_its_weights(dtype, error, passes):
     with torch.inference_mode():
         inputs = [x.clone() for x in (query, key, value)]
         assert (not flagged(lambda: F.scaled_dot_product_attention(*inputs), Fused())) == passes
+
+
+def signed_tanh(x):
+    return (x * 2).sgn() * x.tanh()  # The gradient of `sgn` is a tensor with no memory.
+
+
+def test_own_function_may_round_between_its_ops():
+    x = values(256, dtype=torch.bfloat16, requires_grad=True)
+    with apply_feature(f"{__name__}.signed_tanh", "autocompare", quiet=True) as applied:
+        signed_tanh(x).backward(values(256, dtype=torch.bfloat16, seed=1) * 100)
+    assert applied.results.calls
+    assert found(applied) == []
 
 
 def test_jump_of_a_function_is_not_taken_for_rounding():

@@ -128,17 +128,18 @@ def test_tolerance_precedence(variables, dtype, for_add, for_linear, set_variabl
 @pytest.mark.parametrize(
     ("variables", "for_add", "for_linear"),
     [
-        ({}, "float32", "float64"),
+        ({}, None, "float64"),
         ({"OP_DTYPE_CAST_DICT": "torch.half->torch.bfloat16"}, "bfloat16", "bfloat16"),
         ({"OP_DTYPE_CAST_DICT": "\" Torch.FLOAT16 -> 'Double', \""}, "float64", "float64"),
-        ({"OP_DTYPE_CAST_DICT": "bf16->fp32, half->float"}, "float32", "float64"),
+        ({"OP_DTYPE_CAST_DICT": "bf16->fp32, half->float"}, None, "float64"),
         ({"ADD_OP_DTYPE_CAST_DICT": "torch.float16->torch.float64"}, "float64", "float64"),
-        ({"LINEAR_OP_DTYPE_CAST_DICT": ""}, "float32", "float32"),
-        ({"LINEAR_OP_DTYPE_CAST_DICT": "torch.float32->torch.float64"}, "float32", "float16"),
+        ({"LINEAR_OP_DTYPE_CAST_DICT": ""}, None, None),
+        ({"LINEAR_OP_DTYPE_CAST_DICT": "torch.float32->torch.float64"}, None, "float16"),
     ],
 )
 @pytest.mark.parametrize("kind", [op_tools.OpAutoCompare, op_tools.OpDtypeCast])
 def test_cast_map_precedence(variables, for_add, for_linear, kind, set_variables, capsys):
+    """None is the general default: float32 for dtype cast, and float64 for autocompare."""
     set_variables(variables)
     x = values(2, 2, dtype=torch.float16)
     for function, expected in ((torch.add, for_add), (F.linear, for_linear)):
@@ -146,16 +147,12 @@ def test_cast_map_precedence(variables, for_add, for_linear, kind, set_variables
             function(x, x)
         rows = table_rows(capsys.readouterr().out)
         if kind is op_tools.OpAutoCompare:
-            # Where no map of the user's applies, the reference is in float64.
-            is_chosen = any(
-                text and name.startswith(("OP_", function.__name__.upper()))
-                for name, text in variables.items()
-            )
             dtypes = [row[2] for row in rows if row[0].endswith("outputs(cpu)")]
-            assert dtypes == [expected if is_chosen else "float64"]
+            assert dtypes == [expected or "float64"]
         else:
             actions = [row[2] for row in rows if row[1] == "input[0]"]
-            assert actions == [f"torch.float16 -> torch.{expected}"] * (expected != "float16")
+            change = f"torch.float16 -> torch.{expected or 'float32'}"
+            assert actions == [change] * (expected != "float16")
 
 
 @pytest.mark.parametrize(
