@@ -4,6 +4,7 @@ No vendor here has a kernel for `lgamma` or `digamma`, so they stand for the ops
 """
 
 import re
+import signal
 
 import pytest
 import torch
@@ -59,19 +60,39 @@ def test_report_of_the_process_needs_the_setting():
         torch_dipu.fallback_report()
 
 
-def test_report_at_exit_has_calls_bytes_and_time():
+def test_report_at_exit_has_calls_bytes_and_time(tmp_path):
     code = """
         import torch, torch_dipu
         x = torch.ones(1 << 18).cuda()
         x.lgamma(), x.lgamma(), x[:256].digamma_()
         assert torch_dipu.fallback_report().total[:2] == (3, (4 << 20) + 2048)
     """
-    table = python_code(code, DIPU_VENDOR="sim", DIPU_ON_FALLBACK=" report ").stderr
+    table = python_code(code, cwd=tmp_path, DIPU_VENDOR="sim", DIPU_ON_FALLBACK=" report ").stderr
+    assert not list(tmp_path.iterdir())
     rows = re.findall(r"^(\S+) +(\d+) +(\S+ \S+) +\d+\.\d+$", table, re.MULTILINE)
     assert sorted(rows) == [
         ("Total", "3", "4.0 MiB"),
         ("aten::digamma_", "1", "2.0 KiB"),
         ("aten::lgamma", "2", "4.0 MiB"),
+    ]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_killed_process_leaves_its_report_in_a_file(number, tmp_path):
+    code = f"""
+        import signal, torch, torch_dipu
+        x = torch.ones(256).cuda()
+        x.lgamma(), x.digamma_(), x.lgamma()
+        signal.raise_signal({number:d})
+    """
+    variables = {"DIPU_VENDOR": "sim", "DIPU_ON_FALLBACK": "REPORT"}
+    assert python_code(code, check=False, cwd=tmp_path, **variables).returncode == -number
+    (path,) = tmp_path.glob("dipu_fallbacks_pid*.txt")
+    header, *rows = path.read_text().splitlines()
+    assert header.startswith("# dipu fallbacks version 1: calls, bytes moved, seconds, op")
+    assert [(calls, moved, op) for calls, moved, _, op in map(str.split, rows)] == [
+        ("2", "4096", "aten::lgamma"),
+        ("1", "2048", "aten::digamma_"),
     ]
 
 

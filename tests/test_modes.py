@@ -25,6 +25,43 @@ def test_default_mode_shares_torch_cudas_names_and_leaves_private_use_free():
     assert torch._C._get_privateuse1_backend_name() == "privateuseone"
 
 
+def test_default_mode_takes_dipu_to_mean_cuda():
+    second = torch.device("cuda:1")
+    assert torch.device("dipu") == torch.device("cuda")
+    assert torch.device("dipu:1") == torch.device("dipu", 1) == second
+    x = torch.ones(2)
+    with torch.device("dipu:1"):
+        by_default = torch.ones(2)
+    for made in (
+        by_default,
+        x.to("dipu:1"),
+        x.cuda("dipu:1"),
+        x.new_zeros(2, device="dipu:1"),
+        x.untyped_storage().to(device=torch.device("dipu:1")),
+        torch.logspace(0, 1, 3, device="dipu:1"),
+        torch.ops.aten.ones([2], device="dipu:1"),
+        torch.nn.Linear(1, 1).to("dipu:1").weight,
+        torch.Generator("dipu:1"),
+        torch.cuda.Stream("dipu:1"),
+        torch.compile(lambda x: x.to("dipu:1") + 1, backend="eager", fullgraph=True)(x),
+        torch.jit.CompilationUnit("def f(x):\n  return x.to(torch.device('dipu:1'))\n").f(x),
+    ):
+        assert made.device == second
+    with torch.autocast("dipu"):
+        assert (x.cuda()[None] @ x.cuda()[:, None]).dtype == torch.float16
+    assert torch.accelerator.current_accelerator().type == "cuda"
+    for word in ("dipux", "dipu:", "dipu:-1", "dipu0", "dip"):
+        with pytest.raises(RuntimeError, match=r"[Dd]evice"):
+            torch.device(word)
+
+
+def test_dipu_means_cuda_without_a_wrapper_or_a_mode_that_would_slow_other_calls():
+    assert torch.Tensor.to is torch._C.TensorBase.to and torch.device is type(torch.ones(1).device)
+    assert torch.ones is torch._C._VariableFunctions.ones
+    assert torch._C._len_torch_function_stack() == 0
+    assert torch.ones(1, device="dipu").is_cuda
+
+
 def test_redirected_mode_takes_cuda_to_mean_dipu():
     code = """
         import io, pytest, torch, torch_dipu

@@ -89,3 +89,4 @@ def _print_report() -> None:
     report = fallback_report()
     heading = "these ops fell back to the CPU.\n" if report else ""
     sys.stderr.write(f"dipu: {heading}{report}\n")
+    _C.remove_fallback_file()

@@ -31,6 +31,9 @@ def start(selection: Selection | None = None) -> None:
     else:
         _become_the_device(selection.chosen.vendor)
 
+    if _C.mode() == _C.Mode.CUDA:
+        _C.read_dipu_as_cuda()
+
     # Each of these is built on what the step before has put in place.
     importlib.import_module("torch_dipu._cuda").install()
     interface = importlib.import_module("torch_dipu.dipu")

@@ -33,6 +33,7 @@ void bind_reports(py::module_& module) {
     if (counter == nullptr) return py::none();
     return costs_of(*counter);
   });
+  module.def("remove_fallback_file", backend::remove_fallback_file);
   module.def("has_used_a_device", [] {
     return std::ranges::any_of(std::views::iota(0, kMaxDevices), is_device_in_use);
   });

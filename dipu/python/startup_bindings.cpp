@@ -1,5 +1,6 @@
 // The choice of a vendor, and the start and end of the process.
 #include "dipu/backend/device/autograd_threads.h"
+#include "dipu/backend/device_word.h"
 #include "dipu/backend/identity.h"
 #include "dipu/backend/install.h"
 #include "dipu/backend/native_cuda/install.h"
@@ -55,6 +56,7 @@ void bind_startup(py::module_& module) {
       .value("REDIRECTED", backend::Mode::kRedirected)
       .value("SEPARATE", backend::Mode::kSeparate);
   module.def("mode", backend::mode);
+  module.def("read_dipu_as_cuda", backend::read_dipu_as_cuda);
 
   py::class_<Vendor>(module, "Vendor")
       .def(py::init(&Vendor::load), "path"_a)

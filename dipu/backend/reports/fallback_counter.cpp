@@ -20,6 +20,7 @@ void FallbackCounter::around(const Launch& launch, c10::function_ref<void()> run
   ++cost.calls;
   cost.bytes += bytes_moved_by_this_thread() - bytes_before;
   cost.time += time;
+  if (on_change_) on_change_(launch.op.operator_name(), cost);
 }
 
 std::map<std::string, FallbackCost> FallbackCounter::costs() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <string>
@@ -22,6 +23,11 @@ struct FallbackCost {
 // Adds up the fallbacks of every thread while it is attached. One that raises is not counted.
 class FallbackCounter final : public LaunchHook {
  public:
+  using Listener = std::function<void(const c10::OperatorName&, const FallbackCost&)>;
+
+  // `on_change` gets an op's new total, under the counter's lock.
+  explicit FallbackCounter(Listener on_change = {}) : on_change_(std::move(on_change)) {}
+
   void around(const Launch& launch, c10::function_ref<void()> run) override;
   [[nodiscard]] bool wants_only_fallbacks() const override { return true; }
 
@@ -29,6 +35,7 @@ class FallbackCounter final : public LaunchHook {
   [[nodiscard]] std::map<std::string, FallbackCost> costs();
 
  private:
+  Listener on_change_;
   std::mutex mutex_;
   std::unordered_map<c10::OperatorName, FallbackCost> costs_;
 };

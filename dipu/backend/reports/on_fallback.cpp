@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "dipu/backend/reports/fallback_file.h"
 #include "dipu/backend/reports/op_dump.h"
 #include "dipu/core/runtime/vendor.h"
 #include "dipu/core/settings/settings.h"
@@ -11,6 +12,7 @@ namespace dipu::backend {
 namespace {
 
 FallbackCounter* process_counter = nullptr;
+FallbackFile* process_file = nullptr;
 
 // Other copies are launches of their own kind.
 std::string work_of(const Launch& launch) {
@@ -67,7 +69,10 @@ void install_reports_from_settings() {
   const std::string& choice = settings()["DIPU_ON_FALLBACK"].text;
   const SettingValue& dump = settings()["DIPU_DUMP_OP_ARGS"];
   if (choice == "REPORT") {
-    auto counter = std::make_shared<FallbackCounter>();
+    auto file = std::make_shared<FallbackFile>();
+    process_file = file.get();
+    auto counter = std::make_shared<FallbackCounter>(
+        [file](const c10::OperatorName& op, const FallbackCost& cost) { file->update(op, cost); });
     process_counter = counter.get();
     add_launch_hook(std::move(counter));
   }
@@ -78,5 +83,9 @@ void install_reports_from_settings() {
 }
 
 FallbackCounter* process_fallback_counter() { return process_counter; }
+
+void remove_fallback_file() {
+  if (process_file != nullptr) process_file->remove();
+}
 
 }  // namespace dipu::backend

@@ -10,4 +10,7 @@ void install_reports_from_settings();
 // The fallbacks since the import. Null unless DIPU_ON_FALLBACK is REPORT.
 FallbackCounter* process_fallback_counter();
 
+// Removes the file in which they are kept until they have been reported.
+void remove_fallback_file();
+
 }  // namespace dipu::backend
