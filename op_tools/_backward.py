@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from op_tools._call import Call, Gradients, thread
+from op_tools._process import save_progress
 
 _Node = Any
 _Slots = Sequence[Tensor | None]
@@ -93,8 +94,8 @@ class Boundary:
                 inputs.append((index, _Window.of(tensor, base)))
         self._first_number = _next_sequence_number()
 
-    def watch(self, call: Call, products: list[Tensor]) -> None:
-        """Has the call's listeners told of each backward pass, if there can be one."""
+    def watch(self, call: Call, products: list[Tensor]) -> bool:
+        """Has the call's listeners told of each backward pass. False if there can be none."""
         # Each thread numbers its own nodes, so an argument's number may be in the range by chance.
         new, edges = range(self._first_number, _next_sequence_number()), self._edges
         entries: dict[_Node, list[_Route]] = {}
@@ -111,7 +112,7 @@ class Boundary:
             if node and node._sequence_nr() in new and node not in edges:
                 entries.setdefault(node, []).append((product.output_nr, index, window))
         if not entries:
-            return
+            return False
 
         watch = _Watch(call, len(products), self._count)
         nodes, seen = list(entries), set(entries)
@@ -137,6 +138,7 @@ class Boundary:
                 node.register_hook(functools.partial(watch.after, routes, exits, loops))
             if routes and call.clock:
                 node.register_prehook(watch.before)
+        return True
 
     def _new_base(self, product: Tensor, new: range) -> Tensor | None:
         base = _followed_base(product)
@@ -212,6 +214,7 @@ class _Watch:
                     listener(self._call, gradients)
         finally:
             thread.is_busy = was_busy
+            save_progress(self._call.op.name, self._call.tools)
 
 
 def _collect(totals: list[Tensor | None], routes: list[_Route], gradients: _Slots) -> None:

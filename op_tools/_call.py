@@ -39,7 +39,7 @@ class Gradients:
 class Call:
     """It outlives the op until the backward, so it holds no tensor."""
 
-    __slots__ = ("clock", "device", "id", "listeners", "location", "may_write", "op")
+    __slots__ = ("clock", "device", "id", "listeners", "location", "may_write", "op", "tools")
 
     def __init__(self, op: Op, device: torch.device, may_write: bool) -> None:
         self.op = op
@@ -48,6 +48,7 @@ class Call:
         self.id = next(_forward_ids)
         self.location: Location = None  # Taken only for a tool that may show it.
         self.clock: Clock | None = None
+        self.tools: list[str] = []  # The names of those that handle it.
         # They are given the call, because a cycle through it would delay freeing what they hold.
         self.listeners: list[Callable[[Call, Gradients], None]] = []
 

@@ -4,15 +4,9 @@ import contextlib
 import hashlib
 import os
 import re
-import threading
 import time
-from collections import deque
-from collections.abc import Sequence
 
-from op_tools._printing import say, say_once, table
-
-# Cells that are ready for the file, and whether the flush prints them.
-Row = tuple[Sequence[str], bool]
+from op_tools._printing import say_once
 
 
 def timestamp() -> str:
@@ -57,40 +51,13 @@ def write_whole(path: str, content: bytes | memoryview) -> None:
         raise
 
 
-class CsvLog:
-    """A CSV file that grows by whole rows, under one header."""
-
-    def __init__(self, path: str, columns: Sequence[str], shown_columns: int) -> None:
-        self.path = path
-        self._columns = columns
-        self._shown_columns = shown_columns
-        self._lock = threading.Lock()
-        # Adding a row takes no lock, since the garbage collector may do it at any moment.
-        self.rows: deque[Row] = deque()
-
-    def flush(self) -> None:
-        with self._lock:
-            rows = [self.rows.popleft() for _ in range(len(self.rows))]
-            if not rows:
-                return
-            try:
-                self._append("".join([",".join(cells) + "\r\n" for cells, _ in rows]))
-            except OSError as error:
-                report_failure(self.path, error)
-                return
-        count = self._shown_columns
-        if shown := [cells[:count] for cells, is_shown in rows if is_shown]:
-            say(table(self._columns[:count], shown), f"{self.path} saved")
-
-    def _append(self, text: str) -> None:
-        os.makedirs(os.path.dirname(self.path), exist_ok=True)
-        with open(self.path, "ab", buffering=0) as file:
-            size = file.tell()
-            header = "" if size else ",".join(self._columns) + "\r\n"
-            rest = memoryview((header + text).encode(errors="backslashreplace"))
-            try:
-                while rest:
-                    rest = rest[file.write(rest) :]
-            except BaseException:
-                file.truncate(size)
-                raise
+def append_whole(descriptor: int, content: bytes) -> None:
+    """The file, whose position is at its end, grows by all of `content` or not at all."""
+    written = 0
+    try:
+        while written < len(content):
+            written += os.write(descriptor, content[written:])
+    except BaseException:
+        if 0 < written < len(content):
+            os.ftruncate(descriptor, os.lseek(descriptor, -written, os.SEEK_CUR))
+        raise

@@ -17,6 +17,7 @@ from op_tools._devices import CPU, exists, named_device
 from op_tools._location import stack_text, users_line
 from op_tools._ops import Op, op_of
 from op_tools._printing import say
+from op_tools._process import save_progress
 from op_tools._settings import current_settings
 from op_tools._trees import Args, Kwargs, distinct, gather_tensors
 
@@ -75,6 +76,7 @@ def _handle(tools: list["Tool"], op: Op, function: _Function, args: Args, kwargs
     for tool in tools:
         if tool._accept(settings, op, device, args, kwargs):
             call = call or Call(op, device, op.may_write(args, kwargs))
+            call.tools.append(tool._name)
             if tool._shows_location and not call.location:
                 call.location = users_line()
             proceed = functools.partial(tool._forward, call, function, proceed)
@@ -85,16 +87,20 @@ def _handle(tools: list["Tool"], op: Op, function: _Function, args: Args, kwargs
     if prints_stack:
         say(stack_text())
     thread.is_busy = True
+    is_watched = False
     try:
         if not (follows_backward and torch.is_grad_enabled()):
             return proceed(args, kwargs)
         boundary = Boundary(distinct(tensors), call.may_write)
         result = proceed(args, kwargs)
         if call.listeners:
-            boundary.watch(call, products_of(op, args, result))
+            is_watched = boundary.watch(call, products_of(op, args, result))
         return result
     finally:
         thread.is_busy = False
+        if not is_watched:
+            call.listeners.clear()  # What they have kept back for a backward is final now.
+        save_progress(op.name, call.tools)
 
 
 class _Mode(TorchFunctionMode):

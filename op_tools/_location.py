@@ -17,7 +17,7 @@ _LIBRARIES = (_OURS, os.path.dirname(torch.__file__) + os.sep)
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_users(file: str) -> bool:
+def is_users(file: str) -> bool:
     return not file.startswith(_LIBRARIES) and f"{os.sep}torch_dipu{os.sep}" not in file
 
 
@@ -25,7 +25,7 @@ def users_line() -> Location:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         code = frame.f_code
-        if _is_users(code.co_filename):
+        if is_users(code.co_filename):
             return code, frame.f_lineno
         frame = frame.f_back
     return None

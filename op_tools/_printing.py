@@ -15,10 +15,10 @@ _short.maxother = _short.maxstring = 60
 
 
 def say(*blocks: str) -> None:
-    """Prints in one write, so that other threads' lines do not come between."""
+    """Prints in one write, so that other threads' lines do not come between, and at once."""
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     text = "\n".join(blocks) + "\n"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), end="")
+    print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
 
 
 def say_once(line: str, topic: str | None = None) -> None:

@@ -4,20 +4,22 @@ import contextlib
 import functools
 import multiprocessing.util
 import os
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from op_tools import _report
-from op_tools._files import CsvLog, Row, process_tag, report_failure
+from op_tools._csv_log import CsvLog
+from op_tools._files import process_tag, report_failure
+from op_tools._journal import Journal
 from op_tools._printing import forget_notices, say
-from op_tools._results import Results
+from op_tools._results import Finding, Results
 from op_tools._settings import renew_settings
+from op_tools._unfinished import MARKS_VARIABLE
 
 FINDINGS_STATUS = 3
-# `dipu run --tool` names a folder here, to learn what any process of the program has seen.
-_MARKS_VARIABLE = "_OP_TOOLS_MARKS"
 
 
 @dataclass
@@ -30,8 +32,9 @@ class Process:
     # Each tool's latest output directory.
     folders: dict[str, str] = field(default_factory=dict)
     marks: set[str] = field(default_factory=set)
-    # Rows that wait for a backward which may never come.
-    waiting: dict[int, tuple[CsvLog, Row]] = field(default_factory=dict)
+    # From the first call that is handled, in that tool's output directory.
+    journal: Journal | None = None
+    lock: threading.RLock = field(default_factory=threading.RLock)
 
 
 process = Process()
@@ -58,8 +61,9 @@ def write_report(path: str | os.PathLike[str]) -> None:
 
 
 def reset() -> None:
-    """Writes out what is buffered, then starts afresh: results, steps, limits and notices."""
-    _write_out()
+    """Completes the CSV files, then starts afresh: results, steps, limits and notices."""
+    _finish_logs()
+    _remove_journal()
     _forget(Process(is_open=process.is_open))
     _totals.clear()
     forget_notices()
@@ -73,11 +77,33 @@ def open_process() -> None:
         _close_at_exit()
 
 
+def use_folder(tool: str, output_dir: str) -> None:
+    """Before a tool counts its first call there."""
+    process.folders[tool] = output_dir
+    with process.lock:
+        process.journal = process.journal or Journal(output_dir)
+
+
+def add_finding(finding: Finding) -> None:
+    if totals_of(finding.tool)._add(finding) and process.journal:
+        process.journal.save_finding(finding)
+
+
+def save_progress(op_name: str, tools: Sequence[str]) -> None:
+    """Puts on disk what these tools have learnt from a call, or from its backward."""
+    for log in list(process.logs.values()):
+        log.save()
+    for tool in tools:
+        totals = _totals.get(tool)  # There are none if `reset` came before a backward.
+        if process.journal and totals and (op := totals._ops.get(op_name)):
+            process.journal.save_counts(tool, op)
+
+
 def mark(event: str) -> None:
     """Growing an empty file by a hole needs no free space, and outlasts a kill."""
     if event not in process.marks:
         process.marks.add(event)
-        if folder := os.environ.get(_MARKS_VARIABLE):
+        if folder := os.environ.get(MARKS_VARIABLE):
             with contextlib.suppress(FileNotFoundError):  # `dipu run` has already ended.
                 os.truncate(os.path.join(folder, event), 1)
 
@@ -108,23 +134,27 @@ def _count_steps() -> None:
     register_optimizer_step_post_hook(advance)
 
 
-def _write_out() -> None:
-    for key in list(process.waiting):
-        if pending := process.waiting.pop(key, None):
-            pending[0].rows.append(pending[1])
-    flush_logs()
+def _finish_logs() -> None:
+    for log in list(process.logs.values()):
+        log.finish()
+
+
+def _remove_journal() -> None:
+    if process.journal:
+        process.journal.remove()
 
 
 def _close() -> None:
-    _write_out()
+    _finish_logs()
     # Under `dipu run`, launchers and data loaders have tools too, with nothing to say.
     shown = {
         tool: totals
         for tool, totals in _totals.items()
-        if totals.calls or _MARKS_VARIABLE not in os.environ
+        if totals.calls or MARKS_VARIABLE not in os.environ
     }
     reported = [tool for tool, totals in shown.items() if _report.has_content(totals)]
     lines = [str(totals) for totals in shown.values()]
+    is_reported = True
     for folder in {process.folders[tool] for tool in reported}:
         path = os.path.join(folder, f"report_{process_tag()}.html")
         try:
@@ -132,6 +162,9 @@ def _close() -> None:
             lines.append(f"{path} saved")
         except OSError as error:
             report_failure(path, error)
+            is_reported = False
+    if is_reported:
+        _remove_journal()
     if lines:
         say(f"op_tools summary (pid {os.getpid()})", *lines)
 
@@ -143,6 +176,14 @@ def _forget(fresh: Process) -> None:
         totals._clear()
 
 
-os.register_at_fork(after_in_child=lambda: _forget(Process(step=process.step)))
+def _start_afresh_in_child() -> None:
+    for log in process.logs.values():
+        log.abandon()
+    if process.journal:
+        process.journal.abandon()
+    _forget(Process(step=process.step))
+
+
+os.register_at_fork(after_in_child=_start_afresh_in_child)
 # A fork server's child drops its exit hooks after it has imported the program.
 multiprocessing.util.register_after_fork(process, _close_at_exit)

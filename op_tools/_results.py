@@ -81,7 +81,8 @@ class Results:
             return 0, -op.worst.severity, self._found[op.name]
         return 1, -op.total_ms, -op.calls
 
-    def _add(self, finding: Finding) -> None:
+    def _add(self, finding: Finding) -> bool:
+        """False if it is only counted."""
         op = self._ops[finding.op]
         op.findings += 1
         self._found.setdefault(op.name, len(self._found))
@@ -89,6 +90,8 @@ class Results:
             op.worst, op.location = finding, finding.location
         if len(self.findings) < _FINDINGS_KEPT:
             self.findings.append(finding)
+            return True
+        return op.worst is finding
 
     def _clear(self) -> None:
         self.findings, self._ops, self._found = [], {}, {}

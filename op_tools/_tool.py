@@ -13,7 +13,15 @@ from op_tools._devices import CPU, is_capturing
 from op_tools._location import location_text, users_line
 from op_tools._ops import Op
 from op_tools._printing import argument_rows, say, say_once
-from op_tools._process import flush_logs, mark, open_process, process, totals_of
+from op_tools._process import (
+    add_finding,
+    flush_logs,
+    mark,
+    open_process,
+    process,
+    totals_of,
+    use_folder,
+)
 from op_tools._results import BadOpError, Finding, OpResult, Results
 from op_tools._settings import Settings, current_settings, parse_option
 from op_tools._trees import Args, Kwargs
@@ -153,7 +161,7 @@ class Tool:
         if op.name not in self._known_tallies:
             open_process()
             mark("handled")
-            process.folders[self._name] = self._output_dir
+            use_folder(self._name, self._output_dir)
             location = location_text(users_line())
             own, total = (
                 results._ops.setdefault(op.name, OpResult(op.name, location))
@@ -177,7 +185,7 @@ class Tool:
             self._adopt(settings)
         is_first = self._tallies(call.op)[1].findings == 0
         self.results._add(finding)
-        totals_of(self._name)._add(finding)
+        add_finding(finding)
         mark("found")
         if is_first or self._options.stop_on_finding:
             flush_logs()

@@ -5,17 +5,17 @@ from typing import Any
 
 from op_tools._backward import note_forward_time
 from op_tools._call import Call, Gradients, Proceed
+from op_tools._csv_log import CsvLog
 from op_tools._describe import arguments_cell, text_cell
 from op_tools._devices import clock_of
-from op_tools._files import CsvLog
 from op_tools._printing import argument_rows, argument_table, gradient_rows, say, table
-from op_tools._process import csv_log, process
+from op_tools._process import csv_log
 from op_tools._settings import Settings
 from op_tools._tool import Tallies, Tool
 from op_tools._trees import Args, Kwargs
 
 # The misspelling is part of the format.
-_COLUMNS = (
+COLUMNS = (
     "name",
     "forward_id",
     "forward_elasped",
@@ -27,6 +27,7 @@ _COLUMNS = (
     "grad_outputs",
 )
 _SHOWN = 5
+LOG_NAME = os.path.join("op_time_measure_result", "op_elasped_info")
 
 
 _name_cell = functools.lru_cache(maxsize=4096)(text_cell)
@@ -35,15 +36,15 @@ _name_cell = functools.lru_cache(maxsize=4096)(text_cell)
 class _Row:
     """A call's one row. It is logged after the backward, or once the graph is gone without one."""
 
-    __slots__ = ("_cells", "_is_shown", "_tallies")
+    __slots__ = ("_cells", "_is_shown", "_log", "_tallies")
 
     def __init__(self, cells: list[str], tallies: Tallies, log: CsvLog, is_shown: bool) -> None:
         self._cells, self._tallies, self._is_shown = cells, tallies, is_shown
-        process.waiting[id(self)] = log, (cells, is_shown)
+        self._log = log
+        log.hold(id(self), (cells, is_shown))
 
-    def __del__(self, process: Any = process) -> None:
-        if pending := process.waiting.pop(id(self), None):
-            pending[0].rows.append(pending[1])
+    def __del__(self) -> None:
+        self._log.release(id(self))
 
     def add_backward(self, call: Call, gradients: Gradients) -> None:
         milliseconds = gradients.seconds * 1000
@@ -51,13 +52,13 @@ class _Row:
             tally.backward_calls += 1
             tally.backward_ms += milliseconds
         cells, time = self._cells, f"{milliseconds:.8f}"
-        if pending := process.waiting.pop(id(self), None):
+        if cells[3] == "-":  # The row is of the first pass.
             cells[3] = time
             cells[7:] = arguments_cell(gradients.inputs), arguments_cell(gradients.outputs)
-            pending[0].rows.append(pending[1])
+            self._log.release(id(self))
         if self._is_shown:
             rows = gradient_rows(call.op.name, gradients.outputs, gradients.inputs)
-            timing = table(_COLUMNS[:_SHOWN], [[*cells[:3], time, "ms"]])
+            timing = table(COLUMNS[:_SHOWN], [[*cells[:3], time, "ms"]])
             say(call.heading(OpTimeMeasure._name, " backward"), argument_table(rows), timing)
 
 
@@ -69,8 +70,7 @@ class OpTimeMeasure(Tool):
 
     def _adopt(self, settings: Settings) -> None:
         super()._adopt(settings)
-        path = os.path.join(self._output_dir, "op_time_measure_result", "op_elasped_info")
-        self._log = csv_log(path, _COLUMNS, _SHOWN)
+        self._log = csv_log(os.path.join(self._output_dir, LOG_NAME), COLUMNS, _SHOWN)
 
     def _forward(
         self, call: Call, function: Callable[..., Any], proceed: Proceed, args: Args, kwargs: Kwargs
@@ -95,6 +95,6 @@ class OpTimeMeasure(Tool):
         call.listeners.append(_Row(cells, tallies, self._log, is_shown).add_backward)
         if is_shown:
             rows += argument_rows(f"{name} outputs", (result,))
-            timing = table(_COLUMNS[:_SHOWN], [cells[:_SHOWN]])
+            timing = table(COLUMNS[:_SHOWN], [cells[:_SHOWN]])
             say(call.heading(self._name), argument_table(rows), timing)
         return result

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+import op_tools
 from op_tools import OpDtypeCast, OpFallback
 from tests.tools.support import RESULTS, Fault, handled, table_rows, values
 
@@ -149,6 +150,7 @@ def test_fallback_prints_both_sides_and_returns_to_the_arguments_device(capsys):
         ["torch.neg output(device)", "cuda:1"],
         ["torch.neg output(cpu)", "cpu"],
     ]
+    op_tools.reset()
     assert not RESULTS.exists()
 
 

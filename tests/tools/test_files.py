@@ -44,6 +44,7 @@ def test_op_name_cannot_leave_the_output_directory(name, tmp_path):
     with op_called(name.format(cwd=tmp_path), "op_capture") as run:
         run(values(2))
     assert len(captures()) == 1
+    op_tools.reset()
     assert os.listdir() == ["op_tools_results"]
     assert os.listdir(RESULTS) == ["op_capture_results"]
 

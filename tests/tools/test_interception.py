@@ -102,6 +102,7 @@ def test_observe_prints_ditorchs_lines(capsys, monkeypatch):
     assert tensor == ["torch.add inputs[0]", *described, str(x.data_ptr()), ""]
     assert (number[0], number[-1]) == ("torch.add inputs[1]", "2")
     assert output[0] == "torch.add outputs"
+    op_tools.reset()
     assert not RESULTS.exists()
 
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import op_tools
 from op_tools import BadOpError, OpOverflowCheck
 from tests.tools.support import RESULTS, found, table_rows, values
 
@@ -24,6 +25,7 @@ def test_table_has_ditorchs_rows_and_figures(capsys):
         "grad_inputs[0]": "True",
         "grad_outputs[0]": "False",
     }
+    op_tools.reset()
     assert not RESULTS.exists()
 
 
