@@ -114,5 +114,12 @@ setup(
     cmdclass={"build_ext": BuildWithCMake},
     setup_requires=[] if found else [torch_requirement(None)],
     # PyTorch's samples, which `dipu conform` uses, import expecttest and numpy.
-    install_requires=[torch_requirement(found), "expecttest", "jinja2", "numpy"],
+    install_requires=[
+        torch_requirement(found),
+        "expecttest",
+        "jinja2",
+        "numpy",
+        "prettytable",
+        "psutil",
+    ],
 )
