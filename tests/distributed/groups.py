@@ -46,7 +46,7 @@ def check_sum(group=None, ranks=RANKS):
     same(x, sum(values(rank) for rank in ranks))
 
 
-@pytest.mark.parametrize("name", [None, dicl_backend, NAME.upper()])
+@pytest.mark.parametrize("name", [None, dicl_backend, "hccl", NAME.upper()])
 def test_names(name):
     assert dist.is_backend_available("dicl") and dist.Backend.DICL == "dicl"
     start(name)

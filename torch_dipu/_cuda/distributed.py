@@ -1,4 +1,4 @@
-"""Makes dipu's process group the one that "dicl", "nccl" and no name stand for."""
+"""Makes dipu's process group the one that "dicl", "hccl", "nccl" and no name stand for."""
 
 import atexit
 import contextlib
@@ -55,7 +55,9 @@ def _proper_name(backend: str) -> str:
         device, colon, name = entry.rpartition(":")
         if MOCKS_CUDA and device in ("cuda", "dipu"):
             device = DEVICE_TYPE
-        return device + colon + (_NAME if name == _DICL else name)
+        # ditorch's programs for Ascend name torch_npu's back end, as Gaudi's plugin does its own.
+        is_ours = name == _DICL or (name == "hccl" and "HCCL" not in dist.Backend._plugins)
+        return device + colon + (_NAME if is_ours else name)
 
     return dist.Backend(",".join(map(proper, backend.split(","))))
 
