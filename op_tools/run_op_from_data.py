@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import sys
 from pathlib import Path
 
@@ -13,13 +14,17 @@ from op_tools._settings import current_settings
 from op_tools.op_runner import OpAccyChecker, OpRunner, OpRunnerHook, SyncExecuteTimer
 
 
+def _path(text: str) -> Path:
+    return Path(os.path.expanduser(text))
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description=__doc__,
         epilog="The exit status is 1 if a call could not be replayed, and 3 if one differs.",
     )
     add = parser.add_argument
-    add("dir", type=Path, help="a capture's input.pth, or a folder with any below it")
+    add("dir", type=_path, help="a capture's input.pth, or a folder with any below it")
     add("--run_times", "--run-times", type=int, default=100, metavar="N", help="default: 100")
     add("--only_run_forward", "--only-run-forward", action="store_true", help="no backward")
     add("--sync_time_measure", "--sync-time-measure", action="store_true", help="time each run")

@@ -23,4 +23,5 @@ if not _dipu_entry.is_command_line():
     from torch_dipu._fallbacks import FallbackReport as FallbackReport
     from torch_dipu._fallbacks import fallback_report as fallback_report
     from torch_dipu._fallbacks import record_fallbacks as record_fallbacks
+    from torch_dipu._identity import MOCKS_CUDA as mockcuda  # noqa: F401
     from torch_dipu.dipu import *  # noqa: F403

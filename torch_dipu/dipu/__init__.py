@@ -7,6 +7,7 @@ from torch_dipu.dipu import amp as amp
 from torch_dipu.dipu import distributed as distributed
 from torch_dipu.dipu import memory as memory
 from torch_dipu.dipu import nvtx
+from torch_dipu.dipu import random as random_dipu  # noqa: F401
 from torch_dipu.dipu import utils as utils
 from torch_dipu.dipu.amp import get_amp_supported_dtype as get_amp_supported_dtype
 from torch_dipu.dipu.devices import (
@@ -72,6 +73,11 @@ from torch_dipu.dipu.streams import (
     set_sync_debug_mode,
     stream,
 )
+from torch_dipu.dipu.utils import check_dipu_torch_compatiable as check_dipu_torch_compatiable
+from torch_dipu.dipu.utils import torch_ver_200 as torch_ver_200
+from torch_dipu.dipu.utils import torch_ver_210 as torch_ver_210
+from torch_dipu.dipu.utils import torch_ver_211 as torch_ver_211
+from torch_dipu.dipu.utils import torch_ver_222 as torch_ver_222
 
 # PyTorch expects `device` of a device module to be the context manager.
 device = devicectx

@@ -35,3 +35,8 @@ def get_autocast_dtype() -> torch.dtype:
 
 def set_autocast_dtype(dtype: torch.dtype) -> None:
     torch.set_autocast_dtype(DEVICE_TYPE, dtype)
+
+
+# PyTorch looks for the names above, and DIPU's programs for these.
+is_autocast_dipu_enabled, set_autocast_dipu_enabled = is_autocast_enabled, set_autocast_enabled
+get_autocast_dipu_dtype, set_autocast_dipu_dtype = get_autocast_dtype, set_autocast_dtype

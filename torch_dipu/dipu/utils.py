@@ -1,4 +1,4 @@
-"""DIPU's helpers for native formats, and a look at the tiles."""
+"""DIPU's helpers for releases and native formats, and a look at the tiles."""
 
 import copy
 from typing import Any, SupportsIndex
@@ -6,9 +6,35 @@ from typing import Any, SupportsIndex
 import torch
 
 from torch_dipu import _C
+from torch_dipu._extension import load_extension
+from torch_dipu.dipu.devices import get_dipu_torch_version, is_initialized
 from torch_dipu.dipu.formats import NativeMemoryFormat, native_memory_format_cast
 
-__all__ = ["AscendFormatTensor", "ascend_format_cast", "format_cast", "get_native_storage"]
+__all__ = [
+    "AscendFormatTensor",
+    "ascend_format_cast",
+    "check_dipu_torch_compatiable",
+    "format_cast",
+    "get_dipu_torch_version",
+    "get_native_storage",
+    "is_initialized",
+    "torch_ver_200",
+    "torch_ver_210",
+    "torch_ver_211",
+    "torch_ver_222",
+]
+
+# Programs compare `get_dipu_torch_version()` with these, the releases that DIPU had.
+torch_ver_200, torch_ver_210, torch_ver_211, torch_ver_222 = 20000, 20100, 20101, 20202
+
+
+def check_dipu_torch_compatiable() -> bool:
+    """Whether dipu was built for the PyTorch that is running. If not, it also says so."""
+    build = load_extension().name
+    is_compatible = build.startswith(f"torch-{torch.__version__}-")
+    if not is_compatible:
+        print(f"dipu is built for {build}, but this is PyTorch {torch.__version__}.", flush=True)
+    return is_compatible
 
 
 class AscendFormatTensor(torch.Tensor):

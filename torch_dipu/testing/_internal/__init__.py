@@ -1,0 +1,1 @@
+"""The path is the one that vendors' tests import, so it is public despite its name."""

@@ -1,0 +1,1 @@
+"""DIPU's helpers for launchers and libraries."""
