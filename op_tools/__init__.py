@@ -3,7 +3,7 @@
 # First of all: under `dipu run --tool`, importing torch imports this package's modules.
 import torch as _torch  # noqa: F401
 
-from op_tools import op_runner
+from op_tools import op_runner, save_op_args, utils
 from op_tools._features import AppliedFeature, apply_feature
 from op_tools._process import exit_status, reset, results, write_report
 from op_tools._results import BadOpError, Finding, OpResult, Results
@@ -33,5 +33,7 @@ __all__ = [
     "op_runner",
     "reset",
     "results",
+    "save_op_args",
+    "utils",
     "write_report",
 ]

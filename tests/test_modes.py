@@ -1,5 +1,11 @@
 """The three ways in which the device can appear."""
 
+import ctypes
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -60,6 +66,18 @@ def test_dipu_means_cuda_without_a_wrapper_or_a_mode_that_would_slow_other_calls
     assert torch.ones is torch._C._VariableFunctions.ones
     assert torch._C._len_torch_function_stack() == 0
     assert torch.ones(1, device="dipu").is_cuda
+
+
+def test_dipu_means_cuda_in_a_hardened_build_whose_links_are_read_only(tmp_path):
+    package, library = Path(torch.__file__).parent, tmp_path / "libtorch_hardened.so"
+    source = ROOT / "tests" / "scenarios" / "parses_devices.cpp"
+    flags = ["-std=c++20", "-shared", "-fPIC", "-fno-plt", "-Wl,-z,relro,-z,now", "-o", library]
+    paths = [f"-L{package / 'lib'}", "-lc10"]
+    subprocess.run([*shlex.split(os.environ.get("CXX", "c++")), source, *flags, *paths], check=True)
+    type_of = ctypes.CDLL(str(library)).device_type_of
+    assert type_of(b"dipu") == -1
+    torch_dipu._C.read_dipu_as_cuda()
+    assert [type_of(name) for name in (b"dipu", b"cuda", b"cpu", b"dip")] == [1, 1, 0, -1]
 
 
 def test_redirected_mode_takes_cuda_to_mean_dipu():

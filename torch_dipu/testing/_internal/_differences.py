@@ -135,7 +135,8 @@ def outliers(x: Tensor, y: Tensor, limit: float) -> str | None:
         return f"One is {x.dtype} of {tuple(x.shape)}, and the other {y.dtype} of {tuple(y.shape)}"
     share = 0.0 if x.dtype == torch.bool else limit
     floor = 6e-8 if x.dtype == torch.float16 else 1e-9  # Keeps zeros from dividing.
-    x, y = (t.detach().cpu().to(torch.complex128 if t.is_complex() else float) for t in (x, y))
+    wide = torch.complex128 if x.is_complex() else torch.float64
+    x, y = (tensor.detach().cpu().to(wide) for tensor in (x, y))
     errors = (x - y).abs()
     differs = ~((x == y) | (x.isnan() & y.isnan()))
     measures = errors, errors / (torch.maximum(x.abs(), y.abs()) + floor)

@@ -253,7 +253,7 @@ class TestCase(expecttest.TestCase):
     def assertExpectedStripMangled(self, s: str, subname: str | None = None) -> None:
         self.assertExpected(re.sub(r"__torch__[^ ]+", "", s), subname)
 
-    def assertExpectedRaises(  # type: ignore[override]
+    def assertExpectedRaises(
         self,
         exc_type: type[BaseException],
         call_fn: Callable[..., object],
@@ -281,7 +281,7 @@ class TestCase(expecttest.TestCase):
         indices = torch.tensor(places, dtype=torch.long).view(sparse_dim, nnz).repeat(1, repeats)
         values = torch.randn(nnz * repeats, *size[sparse_dim:])
         sparse = torch.sparse_coo_tensor(
-            indices, values, size, device=device, check_invariants=True
+            indices, values, tuple(size), device=device, check_invariants=True
         )
         sparse = sparse.clone() if is_uncoalesced else sparse.coalesce()
         return sparse, sparse._indices().clone(), sparse._values().clone()
