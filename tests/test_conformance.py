@@ -12,10 +12,11 @@ from torch_dipu._conform.trees import Copier, gradients
 
 
 @pytest.mark.parametrize(("vendor", "cases", "seed"), [("host", 250, 1), ("sim", 100, 2)])
-def test_a_seeded_sample_agrees_with_the_cpu(vendor, cases, seed):
+def test_a_seeded_sample_agrees_with_the_cpu_and_float64(vendor, cases, seed):
     run = python(
         "-m", "tests.conformance", "--sample", cases, "--seed", seed, cwd=ROOT, DIPU_VENDOR=vendor
     )
+    assert "precision_op" in run.stdout
     assert int(run.stdout.splitlines()[-1].split()[1]) > cases / 2
 
 

@@ -76,3 +76,11 @@ def test_fused_step_on_mixed_layouts_falls_back_and_is_right(kind, dtype):
     (got, launches), (wanted, _) = step("cuda", dtype, True), step("cpu", torch.double, False)
     assert launches[-1][0] == "fallback"
     torch.testing.assert_close(got.cpu().double(), wanted, rtol=0, atol=8 * torch.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("step", [torch._fused_adam_, torch._fused_adamw_])
+def test_fused_adam_ignores_largest_squares_without_amsgrad(step):
+    lists = [[torch.ones(3, device="cuda")] for _ in range(5)]
+    numbers = {"lr": 0.5, "beta1": 0.0, "beta2": 0.0, "weight_decay": 0.0, "eps": 0.0}
+    step(*lists, [torch.ones((), device="cuda")], **numbers, amsgrad=False, maximize=False)
+    assert (lists[0][0].tolist(), lists[4][0].tolist()) == ([0.5] * 3, [1] * 3)

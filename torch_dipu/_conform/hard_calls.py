@@ -268,6 +268,7 @@ LONG_SUMS: dict[str, Callable[[Inputs], Any]] = {
     "sparse": lambda t: (
         t.sparse().coalesce(),
         t.sparse().to_dense(),
+        t.sparse().abs(),
         t.fixed(3, 2).add_(t.sparse(), alpha=-0.3),
     ),
 }

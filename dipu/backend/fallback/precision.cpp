@@ -64,9 +64,12 @@ std::optional<ScalarType> dtype_of_call(const c10::OperatorHandle& op,
   if (!is_plain) return std::nullopt;
   ScalarType dtype = c10::toRealValueType(at::native::result_type(inputs));
   if (asked) {
-    const bool is_cast = dtype != ScalarType::Undefined && dtype != c10::toRealValueType(*asked);
-    if (is_cast && !is_listed<precision_lists::kCasting>(stem_of(op.schema()))) return std::nullopt;
-    dtype = c10::toRealValueType(*asked);
+    const ScalarType real = c10::toRealValueType(*asked);
+    const bool is_narrowed =
+        dtype != ScalarType::Undefined && c10::promoteTypes(dtype, real) != real;
+    if (is_narrowed && !is_listed<precision_lists::kCasting>(stem_of(op.schema())))
+      return std::nullopt;
+    dtype = real;
   }
   if (dtype == ScalarType::Undefined && !outs.empty()) dtype = outs.front();
   const bool outs_agree = std::ranges::count(outs, dtype) == std::ssize(outs);
@@ -99,6 +102,13 @@ bool has_no_numbers(c10::ArrayRef<IValue> arguments, ScalarType dtype) {
     }
     return !value.isScalar() || value.toScalar().equal(0) || value.toScalar().equal(1);
   });
+}
+
+// Even `abs` first adds up the entries that a sparse tensor has in one place.
+bool may_add_duplicates(const c10::FunctionSchema& schema, c10::ArrayRef<IValue> arguments) {
+  const IValue& first = arguments.front();
+  return first.isTensor() && first.toTensor().defined() && first.toTensor().is_sparse() &&
+         !first.toTensor().is_coalesced() && !stem_of(schema).empty();
 }
 
 // A linear layer over a few rows, as in decoding.
@@ -160,7 +170,8 @@ PrecisionRule::Kind PrecisionRule::kind_for(const c10::FunctionSchema& schema) {
 std::optional<Widths> PrecisionRule::widths_for(const c10::OperatorHandle& op,
                                                 c10::ArrayRef<IValue> arguments) const {
   const c10::FunctionSchema& schema = op.schema();
-  if (!is_widening || (kind_ == Kind::kAsItIs && long_sum_ == nullptr)) return std::nullopt;
+  const bool is_kept = kind_ == Kind::kAsItIs && !may_add_duplicates(schema, arguments);
+  if (!is_widening || (is_kept && long_sum_ == nullptr)) return std::nullopt;
   const std::optional<ScalarType> dtype = dtype_of_call(
       op, arguments.slice(0, kind_ == Kind::kWithWideStatistics ? 1 : arguments.size()));
   if (!dtype || writes_into_an_input(schema, arguments)) return std::nullopt;
@@ -177,8 +188,7 @@ std::optional<Widths> PrecisionRule::widths_for(const c10::OperatorHandle& op,
   const bool is_exact = kind_ == Kind::kAsItIsWithoutNumbers && !is_long &&
                         has_no_numbers(arguments, *dtype) &&
                         (!is_product(schema) || is_thin_product(schema, arguments));
-  if (is_exact || kind_ == Kind::kAsItIs ||
-      (indexed_ != nullptr && only_moves(schema, arguments))) {
+  if (is_exact || is_kept || (indexed_ != nullptr && only_moves(schema, arguments))) {
     return std::nullopt;
   }
   return Widths{is_long ? at::kDouble : at::kFloat, *dtype};
