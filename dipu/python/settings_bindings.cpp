@@ -16,6 +16,7 @@ py::object typed_value(const Setting& setting, const SettingValue& value) {
       return py::int_(value.number);
     case SettingType::kChoice:
     case SettingType::kText:
+    case SettingType::kPath:
       break;
   }
   return decode(value.text);

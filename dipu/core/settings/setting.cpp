@@ -1,8 +1,13 @@
 #include "dipu/core/settings/setting.h"
 
+#include <pwd.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <cstdlib>
 #include <optional>
 #include <stdexcept>
+#include <vector>
 
 #include "dipu/core/support/text.h"
 
@@ -29,6 +34,29 @@ std::optional<SettingValue> within_limits(const Setting& setting, std::optional<
   return SettingValue{*number, std::to_string(*number)};
 }
 
+// Empty for a user who is not known. With no name, the process's own.
+std::string home_of(const std::string& user) {
+  const char* const chosen = std::getenv("HOME");
+  if (user.empty() && chosen != nullptr && *chosen != '\0') return chosen;
+  std::vector<char> strings(size_t{1} << 16);
+  passwd entry{};
+  passwd* found = nullptr;
+  if (user.empty()) {
+    getpwuid_r(getuid(), &entry, strings.data(), strings.size(), &found);
+  } else {
+    getpwnam_r(user.c_str(), &entry, strings.data(), strings.size(), &found);
+  }
+  return found != nullptr ? found->pw_dir : "";
+}
+
+// As a shell would have, had the value not been quoted or read from a file.
+std::string expand_home(std::string_view path) {
+  if (!path.starts_with('~')) return std::string(path);
+  const std::string_view first = path.substr(0, path.find('/'));
+  const std::string home = home_of(std::string(first.substr(1)));
+  return home.empty() ? std::string(path) : concat(home, path.substr(first.size()));
+}
+
 std::optional<SettingValue> parse_value(const Setting& setting, std::string_view text) {
   switch (setting.type) {
     case SettingType::kBoolean:
@@ -45,6 +73,8 @@ std::optional<SettingValue> parse_value(const Setting& setting, std::string_view
         return SettingValue{*position, to_upper(text)};
       }
       return std::nullopt;
+    case SettingType::kPath:
+      return SettingValue{0, expand_home(text)};
     case SettingType::kText:
       break;
   }
@@ -67,6 +97,8 @@ std::string accepted_values(const Setting& setting) {
                     is_open_ended ? " or more" : " to " + format_bytes(setting.max));
     case SettingType::kChoice:
       return concat("one of ", setting.choices);
+    case SettingType::kPath:
+      return "a path";
     case SettingType::kText:
       break;
   }

@@ -8,7 +8,7 @@
 
 namespace dipu {
 
-enum class SettingType : uint8_t { kBoolean, kInteger, kBytes, kChoice, kText };
+enum class SettingType : uint8_t { kBoolean, kInteger, kBytes, kChoice, kText, kPath };
 
 // One row of the table of environment variables.
 struct Setting {
