@@ -1,4 +1,5 @@
 import json
+import os
 import re
 
 import pytest
@@ -42,6 +43,15 @@ def test_blank_is_the_default(text):
 )
 def test_sizes(text, size):
     assert parse("DIPU_DEVICE_MEMORY", text) == size
+
+
+@pytest.mark.parametrize(
+    "name", ["DIPU_ALLOCATOR_TRACE", "DIPU_CUDA_SYSTEM_ROOT", "DIPU_ASCEND_SYSTEM_ROOT"]
+)
+@pytest.mark.parametrize("text", ["~", "~/a b", "~root/run", "~no such user/run", "a/~", "./~/a"])
+def test_paths_expand_as_in_python(monkeypatch, name, text):
+    monkeypatch.setenv("HOME", "/home/someone")
+    assert parse(name, f' "{text}"\r') == os.path.expanduser(text)
 
 
 @pytest.mark.parametrize(

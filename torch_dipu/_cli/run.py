@@ -50,6 +50,7 @@ def _run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> NoRetu
     if not importlib.metadata.entry_points(group="torch.backends", name="dipu"):
         parser.error("dipu is not installed in this Python, so torch cannot load it: pip install .")
     if options.module is None:
+        options.script[0] = os.path.expanduser(options.script[0])
         _refuse_command(parser, options.script)
     # argparse ends the module's arguments at a "--", and gives the rest to `script`.
     program = options.script if options.module is None else ["-m", *options.module, *options.script]

@@ -176,11 +176,11 @@ constexpr auto kTable = std::to_array<Setting>({
      .min = 1,
      .max = 8},
     {.name = "DIPU_CUDA_SYSTEM_ROOT",
-     .type = kText,
+     .type = kPath,
      .default_value = "/",
      .meaning = "For tests: the folder in whose `dev` and `sys` dipu looks for NVIDIA's cards."},
     {.name = "DIPU_ASCEND_SYSTEM_ROOT",
-     .type = kText,
+     .type = kPath,
      .default_value = "/",
      .meaning =
          "For tests: the folder in whose `dev`, `sys` and `usr/local` dipu looks for Ascend's "
@@ -222,7 +222,7 @@ constexpr auto kTable = std::to_array<Setting>({
      .meaning = "With more freed blocks than this waiting for other streams, an allocation that "
                 "misses the cache sleeps up to 10 ms for one before it takes more memory."},
     {.name = "DIPU_ALLOCATOR_TRACE",
-     .type = kText,
+     .type = kPath,
      .meaning = "A file in which to record device allocations, for `dipu replay`."},
     {.name = "DIPU_DEBUG_ALLOCATOR",
      .type = kInteger,
