@@ -60,6 +60,8 @@ def _is_held(lease: str) -> bool:
         receiver = Path(lease).read_text()
     except FileNotFoundError:
         return False
+    except OSError:
+        return True
     if receiver and not Path("/proc", receiver).exists():
         end_lease(lease)
         return False
@@ -93,7 +95,12 @@ def share(storage: torch.UntypedStorage) -> tuple[Exported | Copied, str | None]
     elif _C.is_memory_of_a_graph(storage):
         _warn_of_copies("A CUDA graph's memory cannot move to where other processes reach it")
     else:
-        return Exported(_C.export_storage(storage), tiling), _leases.take(storage)
+        try:
+            return Exported(_C.export_storage(storage), tiling), _leases.take(storage)
+        except (RuntimeError, OSError) as error:
+            # A queue sends from a thread of its own, and would drop the tensor and go on.
+            cause = getattr(error, "strerror", None) or str(error).partition("\n")[0].rstrip(".")
+            _warn_of_copies(f"The system refuses to share more memory ({cause})")
     return Copied(_C.storage_bytes(storage), tiling), None
 
 
@@ -115,6 +122,6 @@ def _open(
         on_cpu = torch.UntypedStorage.from_buffer(handle.contents, dtype=torch.uint8)
         return torch.UntypedStorage(size, device=device).copy_(on_cpu)
     assert lease is not None
-    with contextlib.suppress(FileNotFoundError), open(lease, "r+") as file:
+    with contextlib.suppress(OSError), open(lease, "r+") as file:
         file.write(str(os.getpid()))
     return _C.open_exported_storage(index, handle.handle, size, os.fsencode(lease))
