@@ -4,6 +4,7 @@
 #include <ATen/native/TensorFactories.h>
 #include <ATen/ops/_reshape_alias_native.h>
 #include <ATen/ops/as_strided_native.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/resize_native.h>
 #include <ATen/ops/set_native.h>
 #include <ATen/ops/view_native.h>
@@ -111,6 +112,17 @@ Tensor& set_empty(Tensor& self) {
   return set_storage_at(self, new_storage(current_stream_at(self.device().index()), 0), 0, {0}, {});
 }
 
+// The copy is made at once. PyTorch's copy-on-write cannot hand a block back to its last writer,
+// and would hide it from `record_stream`, from graphs and from other processes.
+Tensor lazy_clone(const Tensor& self) {
+  const Tensor bytes = at::empty({0}, self.options().dtype(at::kByte)).set_(self.storage()).clone();
+  Tensor copy = at::empty({0}, self.options());
+  copy.set_(bytes.storage(), self.storage_offset(), self.sizes(), self.strides());
+  copy._set_conj(self.is_conj());
+  copy._set_neg(self.is_neg());
+  return copy;
+}
+
 void record_stream(Tensor& self, c10::Stream stream) {
   record_use(self.storage().data_ptr(), from_torch(stream));
 }
@@ -126,6 +138,7 @@ void add_storage_routes(Routes& routes) {
   routes.on_device<set_storage>("set_.source_Storage");
   routes.on_device<set_storage_at>("set_.source_Storage_storage_offset");
   routes.on_device<at::native::set_tensor_>("set_.source_Tensor");
+  routes.on_device<lazy_clone>("_lazy_clone");
   routes.on_device<record_stream>("record_stream");
   // Other views reach the same kernels boxed.
   routes.on_device<at::native::as_strided_tensorimpl>("as_strided");
