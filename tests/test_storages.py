@@ -1,5 +1,6 @@
 import copy
 import io
+import itertools
 import pickle
 
 import numpy as np
@@ -55,6 +56,32 @@ def test_copies_are_independent():
         assert duplicate.add_(duplicate).tolist() == [0, 2, 4]
         assert duplicate.device == original.device
         assert original.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("place", ["cuda:0", "cuda:1", "pinned"])
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))), ids=str)
+def test_every_side_of_a_lazy_clone_can_be_written(place, order):
+    whole = torch.arange(6.0)
+    whole = whole.pin_memory() if place == "pinned" else whole.to(place)
+    sides = [whole[1::2], whole[1::2]._lazy_clone()]
+    sides.append(sides[1]._lazy_clone())
+    for index in order:
+        sides[index].add_(10 * (index + 1))
+    assert [side.tolist() for side in sides] == [[11, 13, 15], [21, 23, 25], [31, 33, 35]]
+    assert {(s.untyped_storage().device, s.stride(), s.storage_offset()) for s in sides} == {
+        (whole.device, (2,), 1)
+    }
+
+
+def test_lazy_clone_can_be_resized_sent_and_differentiated():
+    original = torch.ones(2, device="cuda")
+    grown, shared = original._lazy_clone(), original._lazy_clone()
+    assert grown.resize_(1000)[:2].add_(1).tolist() == [2, 2]
+    shared.untyped_storage()._share_cuda_()
+    assert shared.add_(2).tolist() == [3, 3]
+    original.requires_grad_()._lazy_clone().mul_(5).sum().backward()
+    assert (original.tolist(), original.grad.tolist()) == ([1, 1], [5, 5])
+    assert torch.tensor([1j], device="cuda").conj()._lazy_clone().tolist() == [-1j]
 
 
 def test_dlpack_round_trip_shares_memory():

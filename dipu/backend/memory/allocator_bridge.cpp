@@ -21,6 +21,11 @@ std::atomic<bool> has_pinned_memory = false;
 
 [[gnu::flatten]] void delete_block(void* block) { free_block(static_cast<Block*>(block)); }
 
+// A pinned tensor is the CPU's, whose copy-on-write needs a pointer that is its own context.
+void delete_pinned(void* address) {
+  if (!is_retired()) free_block(pinned_cache().block_at(address));
+}
+
 [[noreturn, gnu::noinline]] void raise_in_torch(const OutOfMemory& error, CachingAllocator& cache,
                                                 size_t bytes) {
   report_out_of_memory(cache, bytes);
@@ -47,19 +52,11 @@ c10::CachingAllocator::DurationStat to_torch(const CallTimes& times) {
   return {.total = times.total, .max = times.longest, .min = times.shortest, .count = times.count};
 }
 
-bool is_block_or_null(const c10::DataPtr& memory) {
-  return memory.get_deleter() == &delete_block || memory.get() == memory.get_context();
-}
-
 class DeviceMemory final : public c10::DeviceAllocator {
  public:
   [[gnu::flatten]] c10::DataPtr allocate(size_t bytes) override {
     Stream* known = known_current_stream();
     return allocate_on(known != nullptr ? *known : current_stream_at(-1), bytes);
-  }
-
-  [[nodiscard]] bool is_simple_data_ptr(const c10::DataPtr& memory) const override {
-    return is_block_or_null(memory);
   }
 
   void copy_data(void* destination, const void* source, size_t bytes) const override {
@@ -130,11 +127,7 @@ class PinnedMemory final : public at::HostAllocator {
     if (bytes == 0) return {nullptr, c10::DeviceType::CPU};
     has_pinned_memory = true;
     Block* block = allocate_from(pinned_cache(), bytes, stream);
-    return {block->address, block, &delete_block, c10::DeviceType::CPU};
-  }
-
-  [[nodiscard]] bool is_simple_data_ptr(const c10::DataPtr& memory) const override {
-    return is_block_or_null(memory);
+    return {block->address, block->address, &delete_pinned, c10::DeviceType::CPU};
   }
 
   void copy_data(void* destination, const void* source, size_t bytes) const override {
@@ -206,7 +199,10 @@ c10::DataPtr own_block(Block* block, const Device& device) {
   return {block->address, block, &delete_block, label_of(device)};
 }
 
-Block* block_of(const c10::DataPtr& memory) { return memory.cast_context<Block>(&delete_block); }
+Block* block_of(const c10::DataPtr& memory) {
+  if (memory.get_deleter() != &delete_pinned) return memory.cast_context<Block>(&delete_block);
+  return is_retired() ? nullptr : pinned_cache().block_at(memory.get());
+}
 
 c10::DataPtr allocate_on(Stream& stream, size_t bytes) {
   if (bytes == 0) return {nullptr, label_of(stream.device())};
