@@ -5,6 +5,7 @@ import functools
 import gc
 import threading
 import warnings
+from contextlib import contextmanager
 from multiprocessing.reduction import ForkingPickler
 
 import pytest
@@ -397,16 +398,45 @@ def test_result_that_was_sent_to_another_process_still_follows_replays():
     assert y.tolist() == [10, 10]
 
 
-def test_default_dtype_is_that_of_the_capture():
-    x = torch.ones(1, device="cuda", dtype=torch.long)
-    graph, third = captured(lambda: x / 3)
-    torch.set_default_dtype(torch.bfloat16)
+@contextmanager
+def default_dtype(dtype):
+    torch.set_default_dtype(dtype)
     try:
-        graph.replay()
-        assert torch.get_default_dtype() == torch.bfloat16
+        yield
     finally:
         torch.set_default_dtype(torch.float32)
-    assert torch.equal(third, x / 3)
+
+
+@pytest.mark.parametrize("at_replay", [torch.bfloat16, torch.float64], ids=str)
+def test_default_dtype_is_that_of_the_capture(at_replay):
+    x = torch.tensor([1, 257, 1001, 2**24 + 1], device="cuda")
+
+    def work():
+        return [
+            *(x / 3, x / x.flip(0), x * 0.1, 1.001 ** x[:3], x * 1j, x.sqrt(), x.clamp(min=1.5)),
+            *(x > 256.5, x == 2.0**24, x.clone().le_(1000.5), torch.where(x > 1, x, 0.1)),
+            *(x + 1, x.double(), x.sum(0, dtype=torch.float64), x.logsumexp(0), x.double() / x),
+            *torch._foreach_div([x, x.double(), x.float()], 3),
+        ]
+
+    graph, results = captured(work)
+    with default_dtype(at_replay):
+        graph.replay()
+    torch.testing.assert_close(results, work(), rtol=0, atol=0)
+
+
+def test_replay_leaves_the_default_dtype_alone():
+    """It is the process's, so other threads see whatever a step sees."""
+    seen = []
+    with torch.library._scoped_library("graph_test", "FRAGMENT") as library:
+        library.define("look(Tensor(a!) x) -> ()")
+        library.impl("look", lambda x: seen.append(torch.get_default_dtype()), "CPU")
+        x = torch.ones(1, device="cuda")
+        graph, _ = captured(lambda: torch.ops.graph_test.look(x))
+        with default_dtype(torch.float64):
+            graph.replay()
+        graph.reset()
+    assert seen == [torch.float64]
 
 
 @pytest.mark.skipif(not hasattr(torch.accelerator, "Graph"), reason="It came with PyTorch 2.12.")

@@ -7,6 +7,7 @@
 #include "dipu/backend/device/generator_state.h"
 #include "dipu/backend/fallback/arguments.h"
 #include "dipu/backend/formats/tiling.h"
+#include "dipu/backend/graphs/promotion.h"
 #include "dipu/backend/identity.h"
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/core/memory/process_allocators.h"
@@ -61,24 +62,6 @@ void require_same_size(const c10::OperatorHandle& op, const Tensor& planned, con
               ". Keep ops whose shapes depend on values out of the graph.");
 }
 
-// The quotient of two integer tensors, for one, is computed in the default dtype. That is the
-// process's, so it is touched only if the program has changed it since the capture.
-class WithDefaultDtype {
- public:
-  explicit WithDefaultDtype(caffe2::TypeMeta dtype) : is_changed_(dtype != outer_) {
-    if (is_changed_) c10::set_default_dtype(dtype);
-  }
-  ~WithDefaultDtype() {
-    if (is_changed_) c10::set_default_dtype(outer_);
-  }
-  WithDefaultDtype(const WithDefaultDtype&) = delete;
-  WithDefaultDtype& operator=(const WithDefaultDtype&) = delete;
-
- private:
-  caffe2::TypeMeta outer_ = c10::get_default_dtype();
-  bool is_changed_;
-};
-
 void deliver(const c10::OperatorHandle& op, const IValue& planned, const IValue& result) {
   if (planned.isTensor() && result.isTensor()) {
     const Tensor& to = planned.toTensor();
@@ -131,7 +114,6 @@ void replay(const Recording& recording) {
     firsts.push_back(reserve_words(use.generator, use.words));
   }
   const PlainDispatch plain;
-  const WithDefaultDtype as_captured(recording.default_dtype);
   torch::jit::Stack stack;
   for (const Step& step : recording.steps) {
     std::optional<FixedDraw> fixed;
@@ -142,6 +124,8 @@ void replay(const Recording& recording) {
                     : draw);
     }
     stack = step.arguments;
+    if (step.default_dtype != c10::get_default_dtype_as_scalartype())
+      promote_as_captured(step, stack);
     step.op.callBoxed(stack);
     for (size_t i = 0; i < step.results.size(); ++i) deliver(step.op, step.results[i], stack[i]);
   }

@@ -25,6 +25,7 @@ struct Step {
   torch::jit::Stack arguments;
   torch::jit::Stack results;  // Where each is to be copied. None if it needs no copy.
   std::optional<CapturedDraw> random;
+  c10::ScalarType default_dtype = c10::get_default_dtype_as_scalartype();
 };
 
 struct GeneratorUse {
@@ -37,7 +38,6 @@ struct GeneratorUse {
 struct Recording {
   std::vector<Step> steps;
   std::vector<GeneratorUse> generators;
-  caffe2::TypeMeta default_dtype = c10::get_default_dtype();
 };
 
 // None unless the storage's memory is a block of a device's cache.

@@ -1,0 +1,92 @@
+#include "dipu/backend/graphs/promotion.h"
+
+#include <algorithm>
+#include <array>
+
+#include "dipu/backend/fallback/arguments.h"
+#include "dipu/backend/ops/kernel_support.h"
+
+namespace dipu::backend {
+namespace {
+
+using at::Tensor;
+using c10::IValue;
+using torch::jit::Stack;
+
+// Their results do not show in which dtype they compare.
+constexpr auto kComparisons = std::to_array<std::string_view>(
+    {"aten::eq", "aten::ne", "aten::lt", "aten::le", "aten::gt", "aten::ge", "aten::isin",
+     "aten::searchsorted", "aten::bucketize"});
+
+bool holds_integers(const Tensor& tensor) {
+  return c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/true);
+}
+
+bool is_python_number(const Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->is_wrapped_number();
+}
+
+// Whether it takes part in promotion.
+bool is_promoted(const c10::Argument& argument) {
+  return !argument.is_out() && argument.name() != "condition" && argument.name() != "sorter";
+}
+
+std::vector<Tensor> tensor_results_of(const Step& step) {
+  std::vector<Tensor> results;
+  const auto keep = [&](const Tensor& tensor) { results.push_back(tensor); };
+  for (const IValue& result : step.results) for_each_tensor(result, keep);
+  for (size_t i = 0; i < step.arguments.size(); ++i) {
+    if (step.op.schema().arguments()[i].is_out()) for_each_tensor(step.arguments[i], keep);
+  }
+  return results;
+}
+
+bool has_default_dtype(const Step& step, const Tensor& result) {
+  return c10::toRealValueType(result.scalar_type()) == step.default_dtype;
+}
+
+bool computes_in_default_dtype(const Step& step, const std::vector<Tensor>& results) {
+  const c10::FunctionSchema& schema = step.op.schema();
+  bool has_fractional_tensor = false;
+  bool has_fractional_number = false;
+  for (size_t i = 0; i < step.arguments.size(); ++i) {
+    if (!is_promoted(schema.arguments()[i])) continue;
+    const IValue& value = step.arguments[i];
+    has_fractional_number |= value.isDouble() || value.isComplexDouble();
+    for_each_tensor(value, [&](const Tensor& tensor) {
+      if (holds_integers(tensor)) return;
+      (is_python_number(tensor) ? has_fractional_number : has_fractional_tensor) = true;
+    });
+  }
+  if (has_fractional_tensor || results.empty()) return false;
+  if (std::ranges::count(kComparisons, schema.name()) > 0) return has_fractional_number;
+  if (holds_integers(results.front())) return false;
+  return has_fractional_number || has_default_dtype(step, results.front());
+}
+
+}  // namespace
+
+void promote_as_captured(const Step& step, Stack& arguments) {
+  const c10::FunctionSchema& schema = step.op.schema();
+  if (!schema.name().starts_with("aten::")) return;
+  if (!NamedArguments(step.op, arguments)["dtype"].isNone()) return;
+  const std::vector<Tensor> results = tensor_results_of(step);
+  // Such an op is a call for each place in its lists, and their dtypes may differ.
+  const bool is_foreach = schema.name().starts_with("aten::_foreach_");
+  if (!is_foreach && !computes_in_default_dtype(step, results)) return;
+
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (!is_promoted(schema.arguments()[i]) || (is_foreach && !arguments[i].isList())) continue;
+    size_t next = 0;
+    convert_tensors(arguments[i], [&](const Tensor& tensor) {
+      const size_t place = next++;
+      const bool is_due =
+          !is_foreach || (place < results.size() && has_default_dtype(step, results[place]));
+      return is_due && holds_integers(tensor) && !is_python_number(tensor)
+                 ? tensor.to(step.default_dtype)
+                 : tensor;
+    });
+  }
+}
+
+}  // namespace dipu::backend
