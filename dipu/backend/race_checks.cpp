@@ -1,18 +1,13 @@
 #include "dipu/backend/race_checks.h"
 
 #include <algorithm>
-#include <array>
 
+#include "dipu/backend/device/sync_debug.h"
 #include "dipu/core/runtime/device.h"
 #include "dipu/core/runtime/wait_purpose.h"
 
 namespace dipu::backend {
 namespace {
-
-// PyTorch documents that these synchronise. The other such ops of `linalg` read a status back.
-constexpr auto kWaitingOps = std::to_array<std::string_view>(
-    {"aten::_linalg_eigh", "aten::_linalg_eigvals", "aten::_linalg_svd", "aten::linalg_eig",
-     "aten::linalg_eigvals"});
 
 // CUDA counts a mask's elements on the host, and copies the CPU's indices with a blocking copy.
 bool waits_for_indices(const Launch& launch) {
@@ -30,10 +25,7 @@ bool is_compound(const Operand& operand) {
 bool waits_on_cuda(const Launch& launch) {
   const std::string& name = launch.op.operator_name().name;
   if (name == "aten::index" || name == "aten::_index_put_impl_") return waits_for_indices(launch);
-  return launch.op.hasTag(at::Tag::data_dependent_output) ||
-         launch.op.hasTag(at::Tag::dynamic_output_shape) ||
-         std::ranges::count(kWaitingOps, name) > 0 ||
-         std::ranges::any_of(launch.operands, is_compound);
+  return reads_device_on_cuda(launch.op) || std::ranges::any_of(launch.operands, is_compound);
 }
 
 class NamedOp {

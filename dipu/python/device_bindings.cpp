@@ -3,6 +3,7 @@
 
 #include "dipu/backend/device/autograd_threads.h"
 #include "dipu/backend/device/generator.h"
+#include "dipu/backend/device/sync_debug.h"
 #include "dipu/backend/identity.h"
 #include "dipu/core/runtime/peer_routes.h"
 #include "dipu/core/runtime/transfer.h"
@@ -51,6 +52,8 @@ void bind_devices(py::module_& module) {
   module.def("bytes_moved_by_this_thread", bytes_moved_by_this_thread);
   module.def("synchronize",
              [] { c10::impl::getDeviceGuardImpl(backend::device_type())->synchronizeDevice(-1); });
+  module.def("set_sync_debug_mode", backend::set_sync_debug_mode);
+  module.def("sync_debug_mode", backend::sync_debug_mode);
   module.def("default_generator", backend::default_generator);
 }
 

@@ -4,6 +4,7 @@
 #include <torch/csrc/autograd/graph_task.h>
 
 #include "dipu/backend/device/autograd_threads.h"
+#include "dipu/backend/device/sync_debug.h"
 #include "dipu/backend/distributed/lifetime.h"
 #include "dipu/backend/graphs/capture.h"
 #include "dipu/backend/identity.h"
@@ -102,6 +103,7 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
 
   void synchronizeStream(const c10::Stream& stream) const override {
     refuse_in_capture(from_torch(stream), "Synchronizing a stream");
+    report_synchronization("Stream.synchronize");
     from_torch(stream).synchronize();
   }
 
