@@ -10,7 +10,6 @@ from torch_dipu._cuda.replacement import Replacement, Wheels, primitives
 from torch_dipu._properties import DeviceProperties, properties_of
 
 _CYCLES_PER_SECOND = 1e9
-_sync_debug_mode = 0
 
 
 def _init() -> None:
@@ -52,15 +51,6 @@ def _sleep(cycles: int) -> None:
     time.sleep(cycles / _CYCLES_PER_SECOND)
 
 
-def _set_sync_debug_mode(mode: int) -> None:
-    global _sync_debug_mode
-    if mode not in (0, 1, 2):
-        raise RuntimeError("invalid value of debug_mode, expected one of 0, 1, 2")
-    if mode != 0:
-        warnings.warn("dipu does not report synchronising calls.", stacklevel=3)
-    _sync_debug_mode = mode
-
-
 _BOUND_EARLY = (
     "It was bound to a primitive, or to a stand-in for one, when its module was imported."
 )
@@ -81,8 +71,8 @@ REPLACEMENTS = [
         _cuda_synchronize=_C.synchronize,
         _cuda_sleep=_sleep,
         _cuda_getArchFlags=lambda: f"sm_{DeviceProperties.major}{DeviceProperties.minor}",
-        _cuda_set_sync_debug_mode=_set_sync_debug_mode,
-        _cuda_get_sync_debug_mode=lambda: _sync_debug_mode,
+        _cuda_set_sync_debug_mode=_C.set_sync_debug_mode,
+        _cuda_get_sync_debug_mode=_C.sync_debug_mode,
     ),
     Replacement("torch._C._has_cuda", True, "torch.cuda.Stream asks for it.", Wheels.CPU),
     Replacement("torch.cuda._CudaDeviceProperties", DeviceProperties, _BOUND_EARLY),

@@ -1,7 +1,5 @@
 """Streams and events."""
 
-import warnings
-
 import torch
 
 from torch_dipu import _C, _streams
@@ -10,6 +8,8 @@ from torch_dipu.dipu.devices import _lazy_init
 
 Stream = unless_mocked(_streams.Stream)
 Event = unless_mocked(_streams.Event)
+
+_SYNC_DEBUG_MODES = {"default": 0, "warn": 1, "error": 2}
 
 
 @unless_mocked
@@ -61,5 +61,10 @@ def is_current_stream_capturing() -> bool:
 
 @unless_mocked
 def set_sync_debug_mode(debug_mode: int | str) -> None:
-    if debug_mode not in (0, "default"):
-        warnings.warn("dipu does not report synchronising calls.", stacklevel=2)
+    """Warns of the calls that make the host wait on CUDA, or makes them raise."""
+    mode = _SYNC_DEBUG_MODES.get(debug_mode, -1) if isinstance(debug_mode, str) else debug_mode
+    if mode not in _SYNC_DEBUG_MODES.values():
+        raise RuntimeError(
+            f"invalid value of debug_mode, expected one of {', '.join(_SYNC_DEBUG_MODES)}, or 0-2"
+        )
+    _C.set_sync_debug_mode(mode)
