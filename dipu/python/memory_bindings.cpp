@@ -78,8 +78,8 @@ py::dict pinned_statistics() {
 py::dict describe_options() {
   const AllocatorOptions options = device_config().options;
   const auto caches = existing_caches();
-  const bool can_expand = std::ranges::any_of(caches, &CachingAllocator::has_virtual_memory) &&
-                          device_config().algorithm == Algorithm::kTorch;
+  const bool is_paged = std::ranges::any_of(caches, &CachingAllocator::uses_pages) &&
+                        device_config().algorithm == Algorithm::kTorch;
   py::dict divisions;
   for (size_t row = 0; row < options.divisions.size(); ++row) {
     divisions[py::str(std::to_string(size_t{1} << row))] = options.divisions[row];
@@ -88,8 +88,7 @@ py::dict describe_options() {
       "PYTORCH_CUDA_ALLOC_CONF"_a = py::bytes(options.text).attr("decode")("utf-8", "replace"),
       "max_split_size"_a = static_cast<int64_t>(options.max_split_size),
       "garbage_collection_threshold"_a = options.garbage_collection_threshold,
-      "expandable_segments"_a = can_expand && options.expandable_segments.value_or(true),
-      "roundup_power2_divisions"_a = divisions);
+      "expandable_segments"_a = is_paged, "roundup_power2_divisions"_a = divisions);
 }
 
 // By address. The GIL guards it.
@@ -157,11 +156,7 @@ void bind_memory(py::module_& module) {
   module.def("set_allocator_options", set_allocator_options);
   module.def("is_caching", is_device_caching);
   module.def("set_caching", set_device_caching);
-  module.def("finish_traces", [] {
-    py::list paths;
-    for (const std::string& path : finish_traces()) paths.append(py::bytes(path));
-    return paths;
-  });
+  module.def("finish_traces", finish_traces);
 
   module.def("raw_allocate", raw_allocate);
   module.def("raw_free", raw_free);

@@ -18,7 +18,7 @@ py::dict replay(const Trace& trace, const std::string& algorithm,
   config.algorithm = static_cast<Algorithm>(parse_setting(choice, algorithm).number);
   if (options) config.options = parse_allocator_options(*options, "the options");
 
-  const backend::ReplayResult result = backend::replay(trace, config, device_bytes, [] {
+  const backend::ReplayResult result = backend::replay(trace, std::move(config), device_bytes, [] {
     if (PyErr_CheckSignals() != 0) throw py::error_already_set();
   });
   py::list timeline;
@@ -33,12 +33,26 @@ py::dict replay(const Trace& trace, const std::string& algorithm,
                   "warm_device_calls"_a = result.warm_device_calls, "timeline"_a = timeline);
 }
 
+py::list refusals_of(const Trace& trace) {
+  py::list refusals;
+  for (const auto& [bytes, room, algorithm, options] : trace.refusals) {
+    refusals.append(py::make_tuple(bytes, room, decode(algorithm), decode(options)));
+  }
+  return refusals;
+}
+
 }  // namespace
 
 void bind_replay(py::module_& module) {
   py::class_<Trace>(module, "Trace")
       .def(py::init(&parse_trace))
       .def_readonly("peak_requested_bytes", &Trace::peak_requested_bytes)
+      .def_readonly("version", &Trace::version)
+      .def_readonly("is_cut_short", &Trace::is_cut_short)
+      .def_property_readonly("device_bytes", [](const Trace& trace) { return trace.device.bytes; })
+      .def_property_readonly("paging",
+                             [](const Trace& trace) { return trace.device.paging_name(); })
+      .def_property_readonly("refusals", refusals_of)
       .def("__len__", [](const Trace& trace) { return trace.calls.size(); });
   module.def("replay", replay);
   module.def("parse_bytes", [](std::string_view text) { return parse_bytes(trim(text)); });

@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -62,13 +63,32 @@ TEST(Options, ThatAreWrongAreNamedWithWhatIsAccepted) {
 }
 
 TEST(TraceText, ReadsTheSameHoweverItWasSaved) {
-  for (const char* text : {"# x\na 7 10\na 9 5\nf 7\na 7 1\nf 9\nf 7\n",
-                           "\xEF\xBB\xBF# dipu trace version 1: x\r\n\r\n a  7\t10 \r\na 9 5\r\n"
-                           "f 7\r\n# note\r\na 7 1\r\nf 9\r\nf 7"}) {
+  for (const char* text :
+       {"# x\na 7 10\na 9 5\nf 7\na 7 1\nf 9\nf 7\n", "# x\ra 7 10\ra 9 5\rf 7\ra 7 1\rf 9\rf 7\r",
+        "\xEF\xBB\xBF# dipu trace version 1: x\r\n\r\n a  7\t10 \r\na 9 5\r\n"
+        "f 7\r\n# note\r\na 7 1\r\nf 9\r\nf 7"}) {
     const Trace trace = parse_trace(text);
     EXPECT_EQ(std::tuple(trace.calls.size(), trace.slots, trace.peak_requested_bytes),
               std::tuple(6, 2, 15));
   }
+}
+
+TEST(TraceText, OfVersionTwoOpensWhereverItWasCut) {
+  const std::string whole =
+      "# dipu trace version 2: x\nd 4096 segments frees-wait\ns BF\na 1 512\n"
+      "a 20 700\nx 8000 4000\nf 20\nf 1\n";
+  for (size_t size = whole.find("a 20"); size <= whole.size(); ++size) {
+    const Trace trace = parse_trace(whole.substr(0, size));
+    EXPECT_EQ(trace.is_cut_short, size < whole.size() - 1);
+    EXPECT_EQ(std::ranges::count(trace.calls, 0U, &Trace::Call::bytes) * 2,
+              std::ssize(trace.calls));
+  }
+  const Trace trace = parse_trace(whole);
+  EXPECT_EQ(std::tuple(trace.device.bytes, trace.device.paging_name(), trace.device.frees_wait),
+            std::tuple(4096, "segments", true));
+  EXPECT_EQ(trace.peak_requested_bytes, 512 + 700 + 8000);
+  EXPECT_EQ(std::tuple(trace.refusals.at(0).room, trace.refusals.at(0).algorithm),
+            std::tuple(4000U, "BF"));
 }
 
 TEST(TraceText, ThatIsMalformedGivesItsLine) {
@@ -83,7 +103,13 @@ TEST(TraceText, ThatIsMalformedGivesItsLine) {
            {"a 1 5\na 2 5\nf 1\n", "line 2: block 2 is never freed"},
            {"a 1 18446744073709551615\na 2 5\n", "line 2: the live blocks exceed"},
            {"", "line 1: the trace has no calls"},
-           {"# dipu trace version 2: x\n", "line 1: this dipu reads only version 1"},
+           {"a 1 5\r\rf 2\r", "line 3: block 2 is not live"},
+           {"a 1 5\r\nf 2\r\n", "line 2: block 2 is not live"},
+           {"d 5 pages\n", "line 1: expected `a ID"},
+           {"# dipu trace version 2: x\nd 5 sheets\n", "line 2: expected `d BYTES`"},
+           {"# dipu trace version 2: x\nx 5\n", "line 2: expected `x BYTES ROOM`"},
+           {"# dipu trace version 2: x\na 1 5\nf\n", "line 3: expected"},
+           {"# dipu trace version 3: x\n", "line 1: this dipu reads the trace format only up to"},
        }) {
     const std::string_view given = text;
     EXPECT_TRUE(contains(message_from<std::invalid_argument>([&] { parse_trace(given); }), part));

@@ -133,7 +133,7 @@ bool fuzz_op_list(string_view input) {
 }
 
 bool fuzz_trace(string_view input) {
-  return reads_the_same(input, as_an_editor_leaves_it, [](string_view text) {
+  const auto describe = [](string_view text) {
     const Trace trace = parse_trace(text);
     std::vector<uint64_t> live(trace.slots);
     string reading = concat(trace.peak_requested_bytes);
@@ -146,7 +146,11 @@ bool fuzz_trace(string_view input) {
     }
     require(std::ranges::count(live, 0U) == std::ssize(live), "every block is freed");
     return reading;
-  });
+  };
+  // Only a last line that has no end may be dropped, so white space there does matter.
+  (void)reading_of(input, describe);
+  return reads_the_same(input, as_an_editor_leaves_it,
+                        [&](string_view text) { return describe(concat(text, '\n')); });
 }
 
 bool fuzz_generator_state(string_view input) {

@@ -2,11 +2,16 @@
 
 import gzip
 import json
+import signal
 from xml.etree import ElementTree
 
-from tests.processes import ROOT, dipu, python_code
+import pytest
+
+from tests.processes import ROOT, dipu, python, python_code
+from torch_dipu._cli import replay_trace
 
 MIB = 2**20
+SCENARIOS = ROOT / "tests" / "scenarios"
 # Two gaps of 40 MiB, and then a block that fits neither.
 FRAGMENTING = "".join(
     f"{line}\n"
@@ -35,12 +40,12 @@ def test_recorded_run_replays_with_the_same_peaks(tmp_path):
     path = tmp_path / "run.trace.gz"
     peaks = python_code(code, DIPU_ALLOCATOR_TRACE=path, DIPU_DEVICE_MEMORY="1GiB").stdout.split()
     assert gzip.decompress(path.read_bytes()).startswith(
-        b"# dipu trace version 1: cuda:0 of host\n"
+        b"# dipu trace version 2: cuda:0 of host\nd 1073741824 pages\ns TORCH\n"
     )
     (second_device,) = tmp_path.glob("run.*-1.trace.gz")
     assert gzip.decompress(second_device.read_bytes()).endswith(b"\na 0 20\nf 0\n")
 
-    (row,) = rows_of(dipu("replay", path, "--algorithm=torch", "--device-memory=1GiB", "--json"))
+    (row,) = rows_of(dipu("replay", path, "--algorithm=torch", "--json"))
     assert [row["peak_requested_bytes"], row["peak_reserved_bytes"]] == [int(n) for n in peaks]
 
 
@@ -79,12 +84,13 @@ def test_bad_traces_are_named_and_the_rest_still_replay(tmp_path):
         "cut.gz": gzip.compress(FRAGMENTING.encode())[:-9],
         "huge": f"a 1 {2**40}\nf 1\n".encode(),
         "good": b"\xef\xbb\xbfa 1 5\r\nf 1",
+        "mac": b"# dipu trace version 1: x\ra 1 5\rf 1\r",
     }
     for name, content in files.items():
         (tmp_path / name).write_bytes(content)
     result = dipu("replay", *files, "absent", "--algorithm=BS", "--json", cwd=tmp_path, check=False)
     assert result.returncode == 1
-    assert [row["trace"] for row in rows_of(result)] == ["good"]
+    assert [row["trace"] for row in rows_of(result)] == ["good", "mac"]
     malformed, cut, huge, absent = result.stderr.splitlines()
     assert malformed.startswith("dipu: malformed: line 3: expected")
     assert cut.startswith("dipu: cut.gz: Compressed file ended")
@@ -109,3 +115,112 @@ def test_bad_device_size_is_refused_with_an_example():
     result = dipu("replay", "any", "--device-memory=lots", check=False)
     assert result.returncode == 2
     assert "a size such as 40GiB" in result.stderr
+
+
+@pytest.mark.parametrize("name", ["run.trace", "run.trace.gz"])
+@pytest.mark.parametrize("end", [signal.SIGTERM, signal.SIGKILL, signal.SIGSEGV], ids=str)
+def test_trace_of_an_idle_process_survives_its_end(tmp_path, name, end):
+    path = tmp_path / name
+    result = python(SCENARIOS / "killed_trace.py", end.name, check=False, DIPU_ALLOCATOR_TRACE=path)
+    assert result.returncode == -end, result.stderr
+    recorded = replay_trace.read(path)
+    assert recorded.is_cut_short
+    assert (len(recorded.trace), recorded.trace.peak_requested_bytes) == (200, 5050)
+
+
+def test_tracing_leaves_the_programs_signals_alone(tmp_path):
+    code = """
+        import os, signal, torch, torch_dipu
+        torch.ones(1, device="cuda")
+        assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        os.kill(os.getpid(), signal.SIGTERM)
+        raise SystemExit(signal.sigwait([signal.SIGTERM]))
+    """
+    result = python_code(code, check=False, DIPU_ALLOCATOR_TRACE=tmp_path / "run")
+    assert result.returncode == signal.SIGTERM
+
+
+def test_trace_that_was_cut_within_a_write_replays(tmp_path):
+    saved = gzip.compress(b"# dipu trace version 2: x\nd 4194304 pages\na 0 500\n")
+    last = gzip.compress(b"a 1 20\na 2 3000\n", compresslevel=0)
+    (tmp_path / "cut.gz").write_bytes(saved + last[: last.index(b" 3000")])
+    result = dipu("replay", "~/cut.gz", "--algorithm=TORCH", "--json", HOME=tmp_path)
+    assert [row["peak_requested_bytes"] for row in rows_of(result)] == [520]
+    assert "stops before its program's end" in result.stderr
+
+
+def record_failure(path, code, **variables):
+    """Runs `code` on a device of 128 MiB, where `block` gives a tensor of so many MiB."""
+    start = "import torch, torch_dipu\n"
+    start += "block = lambda size: torch.empty(size << 20, dtype=torch.uint8, device='cuda')\n"
+    result = python_code(
+        start + code,
+        check=False,
+        DIPU_ALLOCATOR_TRACE=path,
+        DIPU_DEVICE_MEMORY="128MiB",
+        **variables,
+    )
+    assert "OutOfMemoryError" in result.stderr
+    return path
+
+
+@pytest.mark.parametrize(
+    ("code", "room"),
+    [
+        ("kept = block(100); block(40)", "128.0 MiB"),
+        ("torch.cuda.set_per_process_memory_fraction(0.25); block(40)", "32.0 MiB"),
+    ],
+    ids=["full", "fraction"],
+)
+def test_run_that_needed_more_than_it_had_does_not_fit(tmp_path, code, room):
+    result = dipu("replay", record_failure(tmp_path / "run", code), check=False)
+    assert result.returncode == 1
+    assert "ran out of memory, for a request of 40.0 MiB" in result.stdout
+    assert result.stdout.splitlines()[-1].startswith("No algorithm fits")
+    assert result.stderr.count(f"does not fit in {room}") == 5
+
+
+def test_run_that_failed_by_fragmentation_is_told_what_fits(tmp_path):
+    code = "block(100); kept = block(30); block(80)"
+    failed = {"DIPU_TORCH_ALLOCATOR_CONF": "expandable_segments:false"}
+    result = dipu("replay", record_failure(tmp_path / "run", code, **failed))
+    settings = dict(line.strip().split("=") for line in result.stdout.splitlines()[-2:])
+    assert settings["DIPU_TORCH_ALLOCATOR_CONF"] == "expandable_segments:True"
+    with pytest.raises(AssertionError, match="OutOfMemoryError"):
+        record_failure(tmp_path / "again", code, **settings)
+
+
+def test_settings_that_failed_fit_only_a_larger_device(tmp_path):
+    """A replay knows nothing of the private pool that holds the memory."""
+    code = "pool = torch.cuda.MemPool()\nwith torch.cuda.use_mem_pool(pool): block(100)\nblock(40)"
+    arguments = "replay", record_failure(tmp_path / "run", code), "--algorithm=TORCH"
+    result = dipu(*arguments, check=False)
+    assert result.returncode == 1 and "The run itself showed that" in result.stderr
+    dipu(*arguments, "--device-memory=1GiB")
+
+
+def test_failure_in_a_trace_of_version_1_counts(tmp_path):
+    lines = f"# dipu trace version 1: x\na 0 {MIB}\n# out of memory for {9 * MIB} bytes\nf 0\n"
+    (tmp_path / "old").write_text(lines)
+    result = dipu("replay", tmp_path / "old", check=False)
+    assert result.returncode == 1 and "Give that with --device-memory" in result.stderr
+    result = dipu("replay", tmp_path / "old", "--device-memory=1GiB", "--algorithm=BS", "--json")
+    assert [row["peak_requested_bytes"] for row in rows_of(result)] == [10 * MIB]
+
+
+def test_one_algorithm_that_fits_is_a_success(tmp_path):
+    (tmp_path / "plain").write_text(FRAGMENTING)
+    arguments = "--algorithm=BF", "--algorithm=TORCH", "--device-memory=90MiB", "--json"
+    result = dipu("replay", tmp_path / "plain", *arguments)
+    assert [row["algorithm"] for row in rows_of(result)] == ["TORCH"]
+    assert "does not fit in 90.0 MiB under BF" in result.stderr
+
+
+def test_replay_takes_segments_and_keeps_them_where_the_traced_device_did(tmp_path):
+    calls = "".join(f"a 0 {size * MIB}\nf 0\n" for size in (300, 400))
+    for name in ("segments", "segments frees-wait"):
+        (tmp_path / name).write_text(f"# dipu trace version 2: x\nd {2**30} {name}\n{calls}")
+    result = dipu("replay", *sorted(tmp_path.iterdir()), "--algorithm=TORCH", "--json")
+    figures = [(row["peak_reserved_bytes"], row["device_mallocs"]) for row in rows_of(result)]
+    assert figures == [(400 * MIB, 2), (700 * MIB, 2)]

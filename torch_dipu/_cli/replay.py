@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import gzip
 import importlib.util
 import json
 import os
@@ -13,10 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from torch_dipu._cli import replay_trace
+from torch_dipu._cli.replay_trace import Recorded
+
 _FORMAT_VERSION = 1
-_GZIP_MAGIC = b"\x1f\x8b"
 _ALGORITHMS = ("TORCH", "BF", "BS", "RAW")
 _SMALLEST_DEVICE, _LARGEST_DEVICE = 2**21, 2**47
+_USUAL_DEVICE = 80 * 2**30  # For a trace that does not give its own.
 # Settings other than the default are recommended only if they reserve this much less.
 _WORTHWHILE_SAVING = 0.03
 _HEADINGS = ("ns/call", "reserved", "/requested", "mallocs", "frees", "pages moved", "warm calls")
@@ -42,7 +44,7 @@ def add_parser(commands: Any) -> None:
         description="Replay allocation traces on a device that only keeps books, and recommend "
         "settings. DIPU_ALLOCATOR_TRACE=FILE records one. The allocators' own variables apply.",
     )
-    parser.add_argument("traces", nargs="+", type=Path, metavar="TRACE", help="plain or gzipped")
+    parser.add_argument("traces", nargs="+", type=_path, metavar="TRACE", help="plain or gzipped")
     parser.add_argument(
         "--algorithm",
         action="append",
@@ -50,15 +52,16 @@ def add_parser(commands: Any) -> None:
         choices=_ALGORITHMS,
         help="replay only this one (may be repeated)",
     )
-    parser.add_argument("--device-memory", default="80GiB", metavar="SIZE", help="default: 80GiB")
-    parser.add_argument("--json", action="store_true", help="print a line per trace and algorithm")
     parser.add_argument(
-        "--plot",
-        type=lambda name: Path(os.path.expanduser(name)),
-        metavar="FILE",
-        help="draw memory over time",
+        "--device-memory", metavar="SIZE", help="default: what the traced run had, or else 80GiB"
     )
+    parser.add_argument("--json", action="store_true", help="print a line per trace and algorithm")
+    parser.add_argument("--plot", type=_path, metavar="FILE", help="draw memory over time")
     parser.set_defaults(command=functools.partial(_replay, parser))
+
+
+def _path(name: str) -> Path:
+    return Path(os.path.expanduser(name))
 
 
 def _replay(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
@@ -73,32 +76,50 @@ def _replay(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int
     except (ImportError, ValueError) as error:
         _complain(str(error))
         return 1
-    device_bytes = _C.parse_bytes(options.device_memory.encode(errors="replace")) or 0
-    if not _SMALLEST_DEVICE <= device_bytes <= _LARGEST_DEVICE:
-        parser.error(
-            f"--device-memory takes a size such as 40GiB, from 2MiB to 128TiB, "
-            f"not '{options.device_memory}'"
-        )
+    chosen_bytes = _chosen_bytes(parser, options.device_memory)
     if options.plot is not None:
         _check_plot(parser, options.plot)
 
     setups = [_Setup(name) for name in dict.fromkeys(options.algorithm or _ALGORITHMS)]
-    # Worth a look for the recommendation, but no failure if it does not fit.
-    extras = [] if options.json or options.algorithm else _other_torch_setups()
-    status = 0
-    measured: list[tuple[str, _Results]] = []
+    measured: list[tuple[Recorded, _Results]] = []
     for path in options.traces:
-        results = _replay_file(path, setups + extras, device_bytes, options.json)
-        if results is not None:
-            measured.append((path.name, results))
-        if results is None or not results.keys() >= set(setups):
-            status = 1
+        recorded = _open(path)
+        if recorded and (device_bytes := chosen_bytes or _recorded_bytes(recorded)):
+            extras = [] if options.json or options.algorithm else _other_torch_setups(recorded)
+            results = _replay_trace(recorded, setups + extras, device_bytes, options.json)
+            measured.append((recorded, results))
 
     if measured and not options.json and len(setups) > 1:
-        print(_recommendation([results for _, results in measured]))
-    if options.plot is not None and not _plot(options.plot, measured):
-        status = 1
-    return status
+        print(_recommendation(measured))
+    is_plotted = options.plot is None or _plot(options.plot, measured)
+    return 0 if len(measured) == len(options.traces) and _fitting(measured) and is_plotted else 1
+
+
+def _chosen_bytes(parser: argparse.ArgumentParser, text: str | None) -> int | None:
+    from torch_dipu import _C
+
+    if text is None:
+        return None
+    size = _C.parse_bytes(text.encode(errors="replace")) or 0
+    if not _SMALLEST_DEVICE <= size <= _LARGEST_DEVICE:
+        parser.error(
+            f"--device-memory takes a size such as 40GiB, from 2MiB to 128TiB, not '{text}'"
+        )
+    return size
+
+
+def _recorded_bytes(recorded: Recorded) -> int | None:
+    """None if only the user can tell."""
+    room = recorded.room()
+    if room is not None:
+        return min(max(room, 1), _LARGEST_DEVICE)
+    if recorded.refusals:
+        _complain(
+            f"{recorded.path}: the run ran out of memory, and a trace of version 1 does not say "
+            "how much its device had. Give that with --device-memory."
+        )
+        return None
+    return _USUAL_DEVICE
 
 
 def _complain(message: str) -> None:
@@ -110,40 +131,55 @@ def _printable(name: str) -> str:
     return name.encode(errors="backslashreplace").decode()
 
 
-def _other_torch_setups() -> list[_Setup]:
-    """Whichever kinds of segment the environment's options do not already give."""
+def _own_options() -> str:
     from torch_dipu import _C
 
-    separate = _Setup("TORCH", "expandable_segments:False")
-    has_options = _C.allocator_options()["PYTORCH_CUDA_ALLOC_CONF"] != ""
-    return [_Setup("TORCH", "expandable_segments:True"), separate] if has_options else [separate]
+    return _C.allocator_options()["PYTORCH_CUDA_ALLOC_CONF"]
 
 
-def _replay_file(
-    path: Path, setups: list[_Setup], device_bytes: int, as_json: bool
-) -> _Results | None:
-    """Prints each result as it arrives. None if the file is no trace."""
+def _other_torch_setups(recorded: Recorded) -> list[_Setup]:
+    """Whichever kinds of segment the environment's options do not already give."""
+    paged, separate = (_Setup("TORCH", f"expandable_segments:{is_on}") for is_on in (True, False))
+    if recorded.trace.paging == "only-segments":
+        return []
+    if _own_options():
+        return [paged, separate]
+    return [separate if recorded.trace.paging == "pages" else paged]
+
+
+def _open(path: Path) -> Recorded | None:
+    try:
+        recorded = replay_trace.read(path)
+    except (OSError, EOFError, ValueError, zlib.error) as error:
+        _complain(f"{path}: {getattr(error, 'strerror', None) or error}")
+        return None
+    if recorded.is_cut_short:
+        _complain(
+            f"{path} stops before its program's end. The figures are for the part that it has."
+        )
+    return recorded
+
+
+def _replay_trace(
+    recorded: Recorded, setups: list[_Setup], device_bytes: int, as_json: bool
+) -> _Results:
+    """Prints each result as it arrives."""
     import torch
 
     from torch_dipu import _C
 
-    try:
-        text = path.read_bytes()
-        trace = _C.Trace(gzip.decompress(text) if text.startswith(_GZIP_MAGIC) else text)
-    except (OSError, EOFError, ValueError, zlib.error) as error:
-        _complain(f"{path}: {getattr(error, 'strerror', None) or error}")
-        return None
+    path, size = recorded.path, _C.format_bytes(device_bytes)
     if not as_json:
-        peak = _C.format_bytes(trace.peak_requested_bytes)
-        print(f"{_printable(path.name)}: {len(trace):,} calls, {peak} requested at the peak")
-        _print_row("", *_HEADINGS)
-
+        _print_heading(recorded, size)
     results: _Results = {}
     for setup in setups:
+        # A replay has one stream and no private pools, so it may fit where the run did not.
+        if recorded.has_failed(setup.algorithm, setup.options or _own_options(), device_bytes):
+            _complain(f"{path} does not fit in {size} under {setup}. The run itself showed that.")
+            continue
         try:
-            results[setup] = _C.replay(trace, setup.algorithm, setup.options, device_bytes)
+            results[setup] = _C.replay(recorded.trace, setup.algorithm, setup.options, device_bytes)
         except torch.OutOfMemoryError as error:
-            size = _C.format_bytes(device_bytes)
             cause = " ".join(str(error).splitlines()[:2])
             _complain(f"{path} does not fit in {size} under {setup}. {cause}")
             continue
@@ -154,6 +190,21 @@ def _replay_file(
     if not as_json:
         print()
     return results
+
+
+def _print_heading(recorded: Recorded, size: str) -> None:
+    from torch_dipu import _C
+
+    name, trace = _printable(recorded.path.name), recorded.trace
+    peak = _C.format_bytes(trace.peak_requested_bytes)
+    print(f"{name}: {len(trace):,} calls, {peak} requested at the peak, on a device of {size}")
+    if recorded.refusals:
+        largest = _C.format_bytes(max(each.size for each in recorded.refusals))
+        print(
+            f"The run ran out of memory, for a request of {largest}. The replay includes what was "
+            "refused,\nbut cannot know what the run would have needed next."
+        )
+    _print_row("", *_HEADINGS)
 
 
 def _print_json(path: Path, setup: _Setup, result: dict[str, Any]) -> None:
@@ -183,17 +234,22 @@ def _overhead(result: dict[str, Any]) -> float:
     return result["peak_reserved_bytes"] / result["peak_requested_bytes"]
 
 
-def _recommendation(measured: list[_Results]) -> str:
+def _fitting(measured: list[tuple[Recorded, _Results]]) -> list[_Setup]:
+    """The setups that fit every trace."""
+    return [s for s in measured[0][1] if all(s in results for _, results in measured)]
+
+
+def _recommendation(measured: list[tuple[Recorded, _Results]]) -> str:
     """The tightest setup among those that fit every trace and call the device least once warm.
 
     Calls are free in a replay, but each costs tens of microseconds or more on a real device.
     """
-    fitting = [setup for setup in measured[0] if all(setup in results for results in measured)]
+    fitting, figures = _fitting(measured), [results for _, results in measured]
     if not fitting:
         return "No algorithm fits every trace. Use a larger device, or a smaller batch."
-    calls = {setup: sum(each[setup]["warm_device_calls"] for each in measured) for setup in fitting}
+    calls = {setup: sum(each[setup]["warm_device_calls"] for each in figures) for setup in fitting}
     overheads = {
-        setup: statistics.geometric_mean(_overhead(each[setup]) for each in measured)
+        setup: statistics.geometric_mean(_overhead(each[setup]) for each in figures)
         for setup in fitting
         if calls[setup] <= 2 * min(calls.values())
     }
@@ -205,6 +261,11 @@ def _recommendation(measured: list[_Results]) -> str:
     ]
     if best.options is not None:
         lines.append(f"  DIPU_TORCH_ALLOCATOR_CONF={best.options}")
+    elif best.algorithm == "TORCH" and any(
+        each.options for recorded, _ in measured for each in recorded.refusals
+    ):  # The options that failed must not stay in force.
+        usual = f"expandable_segments:{measured[0][0].trace.paging == 'pages'}"
+        lines.append(f"  DIPU_TORCH_ALLOCATOR_CONF={_own_options() or usual}")
     return "\n".join(lines)
 
 
@@ -218,12 +279,12 @@ def _check_plot(parser: argparse.ArgumentParser, path: Path) -> None:
         parser.error(f"--plot cannot write '{path}': there is no folder '{path.parent}'")
 
 
-def _plot(path: Path, measured: list[tuple[str, _Results]]) -> bool:
+def _plot(path: Path, measured: list[tuple[Recorded, _Results]]) -> bool:
     from torch_dipu._cli.replay_plot import draw
 
     panels = [
-        (_printable(name), {str(setup): result["timeline"] for setup, result in results.items()})
-        for name, results in measured
+        (_printable(recorded.path.name), {str(s): each["timeline"] for s, each in results.items()})
+        for recorded, results in measured
         if results
     ]
     try:

@@ -2,11 +2,8 @@
 
 import atexit
 import collections
-import gzip
-import os
 import sys
 import warnings
-from pathlib import Path
 from typing import Any
 
 from torch_dipu import _C
@@ -24,17 +21,11 @@ def start() -> None:
     # Exit hooks run last to first. Stacks cannot be taken while Python is shutting down.
     atexit.register(_C.record_history)
     if setting("DIPU_ALLOCATOR_TRACE"):
-        atexit.register(_finish_traces)
+        atexit.register(_C.finish_traces)
     if setting("DIPU_MEM_CHECK"):
         atexit.register(_list_live_blocks)
         if setting("DIPU_MEM_CHECK_ENABLE_BACKTRACE"):
             history.record("state", "state", "python", 1, False, False, False, [], True)
-
-
-def _finish_traces() -> None:
-    for path in (Path(os.fsdecode(name)) for name in _C.finish_traces()):
-        if path.suffix == ".gz":
-            path.write_bytes(gzip.compress(path.read_bytes(), compresslevel=6))
 
 
 def _list_live_blocks() -> None:

@@ -24,8 +24,8 @@ constexpr std::chrono::seconds kEnoughTime{5};  // For a trace that is too long 
 // Puts a new allocator on a new device where the process's first would be.
 class Stage {
  public:
-  Stage(const AllocatorConfig& config, uint64_t device_bytes)
-      : device_(device_bytes), cache_(device_.device(), config) {
+  Stage(const AllocatorConfig& config, uint64_t device_bytes, TracedDevice::Paging paging)
+      : device_(device_bytes, paging), cache_(device_.device(), config) {
     [[maybe_unused]] static const bool once = [] {
       use_vendor(AddressDevice::vendor());
       // Locks are cheaper in a process that has never had a thread, and no real one is such.
@@ -90,9 +90,10 @@ ReplayResult first_pass(const Trace& trace, Stage& stage) {
 
 }  // namespace
 
-ReplayResult replay(const Trace& trace, const AllocatorConfig& config, uint64_t device_bytes,
+ReplayResult replay(const Trace& trace, AllocatorConfig config, uint64_t device_bytes,
                     const std::function<void()>& between_passes) {
-  Stage stage(config, device_bytes);
+  config.frees_wait = trace.device.frees_wait;
+  Stage stage(config, device_bytes, trace.device.paging);
   ReplayResult result = first_pass(trace, stage);
   const auto pass = [&] {
     between_passes();

@@ -28,10 +28,10 @@ struct ReplayResult {
   double warm_device_calls = 0;  // Of any kind, in one pass.
 };
 
-// Runs the trace through the c10::Allocator that tensors use, over an address-only device. That
-// becomes the process's vendor, so no other may have been chosen. `between_passes` may throw.
-// Raises torch.OutOfMemoryError if the trace does not fit.
-ReplayResult replay(const Trace& trace, const AllocatorConfig& config, uint64_t device_bytes,
+// Runs the trace through the c10::Allocator that tensors use, over an address-only device that is
+// like the trace's. That becomes the process's vendor, so no other may have been chosen.
+// `between_passes` may throw. Raises torch.OutOfMemoryError if the trace does not fit.
+ReplayResult replay(const Trace& trace, AllocatorConfig config, uint64_t device_bytes,
                     const std::function<void()>& between_passes);
 
 }  // namespace dipu::backend

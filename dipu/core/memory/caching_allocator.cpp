@@ -14,7 +14,9 @@ CachingAllocator::CachingAllocator(const Vendor& vendor, Device* device,
       store_(*this),
       source_(vendor, device, store_, statistics_, watchers_),
       pools_(config, {&store_, &source_, &statistics_}),
-      config_(config) {}
+      config_(config) {
+  source_.set_defers_frees(config.frees_wait);
+}
 
 CachingAllocator::CachingAllocator(Device& device, const AllocatorConfig& config)
     : CachingAllocator(device.vendor(), &device, config) {
@@ -126,7 +128,7 @@ void CachingAllocator::free(Block* block) noexcept {
   if (is_retired()) return;
   auto* chunk = static_cast<Chunk*>(block);
   try {
-    const std::scoped_lock lock(lock_);
+    Lock lock(lock_);
     const Pool& pool = *chunk->pool;
     statistics_.blocks.subtract(pool.is_large(), 1);
     statistics_.block_bytes.subtract(pool.is_large(), chunk->allocated());
@@ -139,6 +141,9 @@ void CachingAllocator::free(Block* block) noexcept {
       park(chunk);
     } else {
       finish_free(chunk);
+    }
+    if (source_.owes_frees()) [[unlikely]] {
+      make_owed_frees(lock);
     }
   } catch (const std::exception& error) {
     notice(concat("a free failed. ", error.what()));
@@ -238,6 +243,11 @@ size_t CachingAllocator::largest_gap() {
   return largest;
 }
 
+bool CachingAllocator::uses_pages() {
+  const std::scoped_lock lock(lock_);
+  return source_.uses_pages(config_.options.expandable_segments);
+}
+
 AllocatorConfig CachingAllocator::config() {
   const std::scoped_lock lock(lock_);
   return config_;
@@ -324,7 +334,8 @@ int CachingAllocator::pool_owner_count(PoolId id) {
 }
 
 void CachingAllocator::begin_route(PoolRoute route) {
-  const std::scoped_lock lock(lock_);
+  Lock lock(lock_);
+  if (route.is_capture) wait_for_device_wide_calls(lock);
   pools_.begin_route(std::move(route));
   parked_.set_paused(pools_.is_capturing());
 }

@@ -52,6 +52,8 @@ class CachingAllocator final : public Allocator {
   // Null for pinned memory.
   [[nodiscard]] Device* device() const { return source_.device(); }
   [[nodiscard]] bool has_virtual_memory() const { return source_.granularity() > 0; }
+  // Whether TORCH's pools take pages, under the options in force.
+  [[nodiscard]] bool uses_pages();
   [[nodiscard]] AllocatorConfig config();
   void set_options(const AllocatorOptions& options);
   // Off: new blocks are RAW's.
@@ -108,7 +110,7 @@ class CachingAllocator final : public Allocator {
   class Reclaiming;
   Chunk* allocate_after_miss(Lock& lock, Choice choice, size_t bytes, Stream& stream);
   Chunk* sleep_for_backlog(Lock& lock, const Choice& choice);
-  void trim_before_growth(const Choice& choice);
+  void trim_before_growth(Lock& lock, const Choice& choice);
   Chunk* reclaim_nearby(Lock& lock, const Choice& choice, const Stream& own);
   Chunk* reclaim_everything(Lock& lock, const std::function<Chunk*()>& attempt);
   Chunk* reclaim_from_neighbours(Lock& lock, const Choice& choice);
@@ -117,6 +119,10 @@ class CachingAllocator final : public Allocator {
   void release_postponed();
   void release_postponed_if_idle();
   void wait_and_release_postponed(Lock& lock);
+  void release_after_whole_device(Lock& lock);
+  void make_owed_frees(Lock& lock);
+  void run_device_wide(Lock& lock, const std::function<void()>& action);
+  void wait_for_device_wide_calls(Lock& lock);
   void wait(Lock& lock, const std::function<bool()>& is_done);
   [[noreturn]] void give_up(const Choice& choice, size_t bytes);
 
@@ -125,11 +131,12 @@ class CachingAllocator final : public Allocator {
   bool counts_sizes_ = true;
   bool is_caching_ = true;
   int reclaiming_threads_ = 0;
+  int device_wide_calls_ = 0;  // In progress. Any would spoil a capture.
   std::unique_ptr<Watcher> recycle_reporter_;
   Watchers watchers_;
   ChunkStore store_;
   AsyncPool parked_;
-  std::vector<Chunk*> postponed_;  // Retiring pages that wait for all of the device's streams.
+  std::vector<Chunk*> postponed_;  // Retiring chunks that wait for all of the device's streams.
   Statistics statistics_;
   MemorySource source_;
   PoolTable pools_;

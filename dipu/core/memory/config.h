@@ -26,6 +26,9 @@ struct AllocatorConfig {
   // With more parked blocks than `backlog_length`, a miss sleeps up to `backlog_patience` for one.
   size_t backlog_length = 96;
   std::chrono::milliseconds backlog_patience{10};
+  // Giving memory back waits for the whole device, as does `synchronize` on its default stream. A
+  // miss then grows the cache without trimming it, and those waits are made without the lock.
+  bool frees_wait = false;
   // The last resort when the vendor refuses: empties the other caches that draw on the same memory.
   void (*release_neighbours)(const Allocator& needy) = nullptr;
 };

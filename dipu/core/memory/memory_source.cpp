@@ -90,7 +90,7 @@ bool MemorySource::allocate(size_t bytes, void** address) {
   return *address != nullptr;
 }
 
-void MemorySource::free(void* address, size_t bytes) {
+void MemorySource::free(void* address, size_t bytes) const {
   const Vendor& vendor = *vendor_;
   if (device_ != nullptr) {
     vendor.call("free memory", vendor->free, device_->ordinal(), address, bytes + alignment_slack_);
@@ -169,7 +169,11 @@ void MemorySource::release_segment(Chunk* whole) {
   pool.count_reserved(-static_cast<int64_t>(segment.size));
   announce(MemoryAction::kSegmentFree, segment);
   const auto start = Clock::now();
-  free(segment.vendor_address, segment.size);
+  if (defers_frees_) {
+    owed_frees_.push_back({segment.vendor_address, segment.size});
+  } else {
+    free(segment.vendor_address, segment.size);
+  }
   statistics_->device_frees.add(Clock::now() - start);
 }
 

@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "dipu/core/memory/chunk.h"
@@ -21,6 +22,12 @@ class MemorySource {
   struct Refusal {
     size_t shortfall = 0;      // Releasing this much may be enough.
     std::string vendor_words;  // Empty if the limit refused.
+  };
+
+  // Memory that is off the books, and that the vendor has yet to be given.
+  struct OwedFree {
+    void* address;
+    size_t bytes;
   };
 
   // A null `device` means pinned host memory.
@@ -53,6 +60,13 @@ class MemorySource {
   // Gives back the segment or range that `whole` fills.
   void release_segment(Chunk* whole);
 
+  // While on, `release_segment` only closes a segment's books, and the caller must `free` it.
+  void set_defers_frees(bool is_on) { defers_frees_ = is_on; }
+  [[nodiscard]] bool owes_frees() const { return !owed_frees_.empty(); }
+  [[nodiscard]] std::vector<OwedFree> take_owed_frees() { return std::exchange(owed_frees_, {}); }
+  // Needs no lock.
+  void free(void* address, size_t bytes) const;
+
   // Sets aside enough pages for `map` to fill `bytes`, moving spare ones before it creates any.
   [[nodiscard]] bool gather_pages(const Pool& pool, size_t bytes, size_t page_bytes);
   // Maps gathered pages under the whole of an unmapped chunk, or throws and maps none.
@@ -74,7 +88,6 @@ class MemorySource {
   bool ask(const char* action, size_t bytes, Function function, Arguments... arguments);
   bool is_within_limit(size_t bytes);
   bool allocate(size_t bytes, void** address);
-  void free(void* address, size_t bytes);
   bool create_page(bool is_large, size_t bytes);
   // Those of any size but `kept_bytes`. Returns whether there were any.
   bool destroy_spare_pages(size_t kept_bytes);
@@ -91,6 +104,8 @@ class MemorySource {
   size_t limit_;
   size_t granularity_ = 0;
   size_t alignment_slack_ = 0;
+  bool defers_frees_ = false;
+  std::vector<OwedFree> owed_frees_;
   Refusal refusal_;
   std::map<const char*, Segment> segments_;
   std::vector<SparePage> spare_pages_;

@@ -26,6 +26,7 @@ struct Shared {
   std::vector<std::unique_ptr<Watcher>> logs;
   std::optional<AllocatorOptions> options;  // Unset until the first device allocator needs them.
   HistoryPlan history_plan;
+  bool frees_wait = false;
   bool is_caching = true;
   bool are_metrics_on = true;
 };
@@ -95,6 +96,13 @@ void add_logs(CachingAllocator& cache, const std::string& name) {
   }
 }
 
+TracedDevice traits_of(const CachingAllocator& cache) {
+  using enum TracedDevice::Paging;
+  const DipuDeviceInfo& info = cache.device()->info();
+  const auto paging = (info.flags & DIPU_DEVICE_PREFERS_SEGMENTS) != 0 ? kOnRequest : kByDefault;
+  return {info.total_memory, cache.has_virtual_memory() ? paging : kNever, shared().frees_wait};
+}
+
 std::unique_ptr<CachingAllocator> make_device_cache(Device& device) {
   std::optional<AllocatorOptions>& chosen = shared().options;
   const AllocatorOptions options = chosen ? *chosen : options_from(settings());
@@ -102,13 +110,15 @@ std::unique_ptr<CachingAllocator> make_device_cache(Device& device) {
   AllocatorConfig config = tuning_from(settings());
   config.algorithm = device_algorithm();
   config.options = options;
+  config.frees_wait = shared().frees_wait;
   if (uses_host_memory(&device)) config.release_neighbours = release_host_memory;
   auto cache = std::make_unique<CachingAllocator>(device, config);
   const std::string name = concat("cuda:", device.index());
   if (const std::string& path = settings()["DIPU_ALLOCATOR_TRACE"].text; !path.empty()) {
     auto& writer = shared().trace_writers[device.index()];
-    writer = std::make_unique<TraceWriter>(path, device.index(),
-                                           concat(name, " of ", device.vendor()->name));
+    writer = std::make_unique<TraceWriter>(
+        path, device.index(), concat(name, " of ", device.vendor()->name), traits_of(*cache));
+    writer->note_settings(config);
     cache->add_watcher(*writer);
   }
   check_expandable(*cache, options);
@@ -187,9 +197,17 @@ std::vector<std::string> set_allocator_options(std::string_view text) {
   for (CachingAllocator* cache : existing_caches()) {
     if (cache->device() == nullptr) continue;
     cache->set_options(options);
+    if (const auto& writer = shared().trace_writers[slot_of(*cache)]) {
+      writer->note_settings(cache->config());
+    }
     check_expandable(*cache, options);
   }
   return adopt_options(options);
+}
+
+void expect_frees_to_wait() {
+  const std::scoped_lock lock(shared().mutex);
+  shared().frees_wait = true;
 }
 
 void set_device_caching(bool is_on) {
@@ -224,18 +242,15 @@ void set_history_plan(const HistoryPlan& plan) {
 
 History& history_of(const CachingAllocator& cache) { return shared().histories[slot_of(cache)]; }
 
-std::vector<std::string> finish_traces() {
-  std::vector<std::string> paths;
-  if (is_retired()) return paths;
+void finish_traces() {
+  if (is_retired()) return;
   const std::scoped_lock lock(shared().mutex);
   for (CachingAllocator* cache : existing_caches()) {
     if (const auto writer = std::move(shared().trace_writers[slot_of(*cache)])) {
       cache->remove_watcher(*writer);
       writer->finish();
-      paths.push_back(writer->path());
     }
   }
-  return paths;
 }
 
 }  // namespace dipu

@@ -29,6 +29,9 @@ AllocatorConfig device_config();
 // For start-up: throws as `device_config` does, and returns warnings for the user.
 std::vector<std::string> check_allocator_settings();
 
+// Sets AllocatorConfig's `frees_wait` for the devices' allocators, before any is created.
+void expect_frees_to_wait();
+
 // The calls below reach every allocator of their kind, now and when it is created.
 
 // Throws std::invalid_argument and changes nothing if `text` is not valid. Returns warnings.
@@ -48,7 +51,7 @@ struct HistoryPlan {
 void set_history_plan(const HistoryPlan& plan);
 History& history_of(const CachingAllocator& cache);
 
-// Ends DIPU_ALLOCATOR_TRACE's recordings, and returns their files.
-std::vector<std::string> finish_traces();
+// Ends DIPU_ALLOCATOR_TRACE's recordings.
+void finish_traces();
 
 }  // namespace dipu

@@ -68,8 +68,9 @@ Chunk* CachingAllocator::allocate_after_miss(Lock& lock, Choice choice, size_t b
   const Reclaiming reclaiming(*this);
   if (!pools_.is_capturing()) {
     if (Chunk* chunk = sleep_for_backlog(lock, choice)) return chunk;
-    trim_before_growth(choice);
+    trim_before_growth(lock, choice);
     release_postponed_if_idle();
+    make_owed_frees(lock);
   }
   if (Chunk* chunk = choice.pool->grow(choice.size)) return chunk;
 
@@ -97,17 +98,20 @@ Chunk* CachingAllocator::sleep_for_backlog(Lock& lock, const Choice& choice) {
   return nullptr;
 }
 
-void CachingAllocator::trim_before_growth(const Choice& choice) {
-  if (choice.pool->key().id == PoolId{}) shed(*choice.pool, choice.pool->surplus(choice.size));
+void CachingAllocator::trim_before_growth(Lock& lock, const Choice& choice) {
+  if (choice.pool->key().id == PoolId{} && !config_.frees_wait) {
+    shed(*choice.pool, choice.pool->surplus(choice.size));
+  }
 
   const double threshold = config_.options.garbage_collection_threshold;
   const auto allowed = static_cast<size_t>(threshold * static_cast<double>(source_.limit()));
   if (threshold == 0 || source_.reserved() <= allowed) return;
   size_t excess = source_.reserved() - allowed;
   for (Pool* pool : pools_.releasable()) excess -= std::min(excess, shed(*pool, excess));
+  if (config_.frees_wait && !postponed_.empty()) release_after_whole_device(lock);
 }
 
-// Gives up only as much as is lacking, from the pools that need no wait for another stream.
+// Gives up only as much as is lacking, from the pools that need no further wait.
 Chunk* CachingAllocator::reclaim_nearby(Lock& lock, const Choice& choice, const Stream& own) {
   while (true) {
     std::vector<Pool*> pools = pools_.releasable();
@@ -115,7 +119,7 @@ Chunk* CachingAllocator::reclaim_nearby(Lock& lock, const Choice& choice, const 
     const size_t wanted = source_.refusal().shortfall;
     size_t found = 0;
     for (Pool* pool : pools) {
-      if (found < wanted && (pool->stream() == &own || is_idle(*pool))) {
+      if (found < wanted && (config_.frees_wait || pool->stream() == &own || is_idle(*pool))) {
         found += shed(*pool, wanted - found);
       }
     }
@@ -171,33 +175,34 @@ void CachingAllocator::disown_pool(PoolId id) {
 
 void CachingAllocator::empty_pool(PoolId id) {
   if (is_retired()) return;
-  const std::scoped_lock lock(lock_);
+  Lock lock(lock_);
   const Reclaiming reclaiming(*this);
   for (Pool* pool : pools_.releasable()) {
     if (pool->key().id == id) shed(*pool, SIZE_MAX);
   }
   release_postponed_if_idle();
+  if (config_.frees_wait && !postponed_.empty()) release_after_whole_device(lock);
 }
 
-// The vendor may have memory back only when no queued work touches it, which is now or behind a
-// fence on the pool's stream.
+// The vendor may have memory back only when no queued work touches it, which is now, behind a
+// fence on the pool's stream, or after the wait for the whole device.
 size_t CachingAllocator::shed(Pool& pool, size_t bytes) {
   if (bytes == 0 || pool.reserved() == 0 || pools_.is_capturing()) return 0;
-  const bool is_untouched = is_idle(pool);
+  const bool needs_fence = !config_.frees_wait && !is_idle(pool);
   std::vector<Chunk*> chunks;
   const size_t found = pool.shed(bytes, chunks);
-  if (is_untouched) {
-    for (Chunk* chunk : chunks) release_or_postpone(chunk);
-  } else {
+  if (needs_fence) {
     parked_.park_together(chunks, *pool.stream());
+  } else {
+    for (Chunk* chunk : chunks) release_or_postpone(chunk);
   }
   return found;
 }
 
 // A vendor's wait inside `page_unmap` would hold the lock, and Ctrl-C could not end it.
 void CachingAllocator::release_or_postpone(Chunk* chunk) {
-  if (chunk->pool->key().kind == PoolKind::kPages &&
-      (device()->info().flags & DIPU_DEVICE_WAITS_TO_UNMAP) != 0) {
+  if (config_.frees_wait || (chunk->pool->key().kind == PoolKind::kPages &&
+                             (device()->info().flags & DIPU_DEVICE_WAITS_TO_UNMAP) != 0)) {
     postponed_.push_back(chunk);
   } else {
     chunk->pool->release(chunk);
@@ -213,13 +218,14 @@ void CachingAllocator::release_postponed() {
 }
 
 void CachingAllocator::release_postponed_if_idle() {
-  if (postponed_.empty() || pools_.is_capturing()) return;
+  if (postponed_.empty() || pools_.is_capturing() || config_.frees_wait) return;
   const WaitPurpose purpose(device()->vendor(), DIPU_WAIT_FOR_MEMORY);
   if (std::ranges::all_of(device()->streams(), &Stream::is_idle)) release_postponed();
 }
 
 // Waits only for what is queued now, since another thread may never leave the device idle.
 void CachingAllocator::wait_and_release_postponed(Lock& lock) {
+  if (config_.frees_wait) return release_after_whole_device(lock);
   release_postponed_if_idle();
   if (postponed_.empty() || pools_.is_capturing()) return;
   std::vector<Event> ends;
@@ -229,6 +235,47 @@ void CachingAllocator::wait_and_release_postponed(Lock& lock) {
     return std::ranges::all_of(ends, [](const Event& end) { return end.has_passed(); });
   });
   if (!pools_.is_capturing()) release_postponed();
+}
+
+// The device's work may be waiting for another thread, which may need the allocator first.
+void CachingAllocator::release_after_whole_device(Lock& lock) {
+  wait_for_device_wide_calls(lock);  // The memory that the caller lacks may be on its way back.
+  if (!postponed_.empty() && !pools_.is_capturing()) {
+    // The wait does not cover what other threads shed meanwhile.
+    const std::vector<Chunk*> due = std::exchange(postponed_, {});
+    try {
+      run_device_wide(lock, [this] { device()->default_stream().synchronize(); });
+    } catch (...) {
+      postponed_.insert(postponed_.end(), due.begin(), due.end());
+      throw;
+    }
+    for (Chunk* chunk : due) chunk->pool->release(chunk);
+  }
+  make_owed_frees(lock);
+}
+
+void CachingAllocator::make_owed_frees(Lock& lock) {
+  if (!source_.owes_frees() || pools_.is_capturing()) return;
+  run_device_wide(lock, [this, owed = source_.take_owed_frees()] {
+    for (const auto& [address, bytes] : owed) source_.free(address, bytes);
+  });
+}
+
+void CachingAllocator::run_device_wide(Lock& lock, const std::function<void()>& action) {
+  ++device_wide_calls_;
+  try {
+    run_unlocked(lock, action);
+  } catch (...) {
+    --device_wide_calls_;
+    throw;
+  }
+  --device_wide_calls_;
+}
+
+void CachingAllocator::wait_for_device_wide_calls(Lock& lock) {
+  while (device_wide_calls_ > 0 && !pools_.is_capturing()) {
+    wait(lock, [this] { return device_wide_calls_ == 0; });
+  }
 }
 
 // `is_done` runs under the lock, after the parked blocks that are ready have been taken in. A
@@ -256,6 +303,7 @@ void CachingAllocator::give_up(const Choice& choice, size_t bytes) {
   if (device() != nullptr) shortage.usage = usage_of(*device(), source_.reserved());
   MemoryEvent event = choice.pool->event(MemoryAction::kOutOfMemory, nullptr, bytes);
   event.address = shortage.usage.free;
+  event.room = std::min(source_.limit(), source_.reserved() + shortage.usage.free);
   tell(watchers_, event);
   throw OutOfMemory(explain(shortage, source_, config_));
 }

@@ -56,7 +56,10 @@ struct AddressDevice::Calls {
   static constexpr DipuVirtualMemoryGroup kVirtualMemory = {
       .struct_size = sizeof(DipuVirtualMemoryGroup),
       .granularity =
-          [](int32_t /*device*/, size_t* bytes, DipuError* /*error*/) {
+          [](int32_t /*device*/, size_t* bytes, DipuError* error) {
+            if (current->paging_ == TracedDevice::Paging::kNever) {
+              return refuse(DIPU_UNSUPPORTED, error, "the traced device had none");
+            }
             *bytes = kGranularity;
             return DIPU_OK;
           },
@@ -84,6 +87,9 @@ struct AddressDevice::Calls {
       .device_info =
           [](int32_t /*device*/, DipuDeviceInfo* info, DipuError* /*error*/) {
             info->total_memory = current->capacity_;
+            if (current->paging_ == TracedDevice::Paging::kOnRequest) {
+              info->flags = DIPU_DEVICE_PREFERS_SEGMENTS;
+            }
             return DIPU_OK;
           },
       .allocate =
@@ -102,7 +108,8 @@ struct AddressDevice::Calls {
   };
 };
 
-AddressDevice::AddressDevice(uint64_t capacity) : capacity_(capacity) {
+AddressDevice::AddressDevice(uint64_t capacity, TracedDevice::Paging paging)
+    : capacity_(capacity), paging_(paging) {
   if (current != nullptr) throw std::logic_error("this thread already has an address-only device");
   if (capacity == 0) throw std::invalid_argument("A device needs more than 0 bytes of memory.");
   current = this;

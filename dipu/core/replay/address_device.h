@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "dipu/core/replay/traced_device.h"
 #include "dipu/core/runtime/device.h"
 
 namespace dipu {
@@ -20,7 +21,8 @@ class AddressDevice {
     uint64_t calls = 0;  // Of any kind that concerns memory, refused or not.
   };
 
-  explicit AddressDevice(uint64_t capacity);
+  explicit AddressDevice(uint64_t capacity,
+                         TracedDevice::Paging paging = TracedDevice::Paging::kByDefault);
   ~AddressDevice();
   AddressDevice(const AddressDevice&) = delete;
   AddressDevice& operator=(const AddressDevice&) = delete;
@@ -34,6 +36,7 @@ class AddressDevice {
   struct Calls;
 
   uint64_t capacity_;
+  TracedDevice::Paging paging_;
   uintptr_t next_address_ = uintptr_t{1} << 48;
   Counts counts_;
   std::unique_ptr<Device> device_;

@@ -1,15 +1,19 @@
-// Allocation traces: lines of `a ID BYTES` and `f ID`, and comments that start with '#'.
+// Allocation traces, in the format of docs/memory.md.
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
+
+#include "dipu/core/replay/traced_device.h"
 
 namespace dipu {
 
 // Starts the first line of a trace that dipu records. Traces without it are version 1.
 inline constexpr std::string_view kTraceSignature = "# dipu trace version ";
-inline constexpr int kTraceVersion = 1;
+inline constexpr int kTraceVersion = 2;
 
 struct Trace {
   // Ids have become positions in a small table, so that a replay needs no hashing.
@@ -18,7 +22,20 @@ struct Trace {
     size_t slot;
   };
 
+  // A request for which the run had no memory. Version 1 knows only its size.
+  struct Refusal {
+    uint64_t bytes = 0;
+    std::optional<uint64_t> room;  // The most that the allocator could have reserved just then.
+    std::string algorithm;
+    std::string options;
+  };
+
+  int version = 1;
+  TracedDevice device;
+  // Every block is freed by the end. One that was refused is allocated, and freed at once.
   std::vector<Call> calls;
+  std::vector<Refusal> refusals;
+  bool is_cut_short = false;  // The text stops within a line, or with blocks still live.
   size_t slots = 0;
   uint64_t peak_requested_bytes = 0;
 };

@@ -4,33 +4,29 @@
 #include <unordered_map>
 #include <vector>
 
+#include "dipu/core/memory/config.h"
+#include "dipu/core/memory/watchers/trace_file.h"
 #include "dipu/core/memory/watchers/watcher.h"
+#include "dipu/core/replay/traced_device.h"
 
 namespace dipu {
 
-// DIPU_ALLOCATOR_TRACE: writes an allocator's calls as a plain trace (replay/trace.h).
+// DIPU_ALLOCATOR_TRACE: writes an allocator's calls as a trace (replay/trace.h).
 class TraceWriter final : public Watcher {
  public:
-  // If another device or process is writing to `path`, the name gains this process's id and
-  // `device`. Throws std::runtime_error if the file cannot be created.
-  TraceWriter(const std::string& path, int device, const std::string& description);
-  ~TraceWriter() override;
-  TraceWriter(const TraceWriter&) = delete;
-  TraceWriter& operator=(const TraceWriter&) = delete;
-
-  [[nodiscard]] const std::string& path() const { return path_; }
+  // Throws as TraceFile does.
+  TraceWriter(const std::string& path, int index, const std::string& description,
+              const TracedDevice& device);
 
   void observe(const MemoryEvent& event) override;
+  // They hold for the calls that follow. Needs no lock.
+  void note_settings(const AllocatorConfig& config);
 
-  // Frees the blocks that are still live, as the format demands. Remove the watcher first.
+  // Frees the blocks that are still live, which marks a whole trace. Remove the watcher first.
   void finish();
 
  private:
-  void flush();
-
-  std::string path_;
-  int file_;
-  std::string pending_;  // Not stdio's buffer, which a forked child would write again.
+  TraceFile file_;
   std::unordered_map<uintptr_t, size_t> ids_;  // Of the live blocks, by address.
   std::vector<size_t> spare_ids_;
 };

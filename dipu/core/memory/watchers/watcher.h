@@ -30,6 +30,7 @@ struct MemoryEvent {
   uintptr_t stream = 0;
   PoolId pool{};
   bool was_parked = false;  // For kFreeCompleted.
+  size_t room = 0;          // For kOutOfMemory, the most that the allocator could have reserved.
 };
 
 // Follows one allocator. Watchers outlive it, or are removed first.
