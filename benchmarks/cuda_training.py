@@ -48,6 +48,9 @@ def prepare(workload: str, is_tiny: bool) -> None:
     _step = None
     gc.collect()
     torch.cuda.empty_cache()
+    if "torch_dipu" in sys.modules:  # Its default is PyTorch's segments, which save nothing.
+        settings = f"expandable_segments:{workload == VARIABLE_LENGTH}"
+        torch._C._accelerator_setAllocatorSettings(settings)
     torch.cuda.reset_peak_memory_stats()
     torch.manual_seed(0)
     lengths = random.Random(0)
@@ -110,7 +113,7 @@ def compare(sides: list[ProcessPoolExecutor], workload: str, options: argparse.N
     ratio = statistics.median(b.seconds / a.seconds for a, b in pairs[1:])
     are_equal = all(a.losses == b.losses for a, b in pairs)
     if workload == VARIABLE_LENGTH:
-        target, is_met = "less memory", ours[-1].peak_reserved < plain[-1].peak_reserved
+        target, is_met = "less memory with pages", ours[-1].peak_reserved < plain[-1].peak_reserved
     else:
         target, is_met = f"ratio at most {SLOWEST_RATIO}", ratio <= SLOWEST_RATIO
     times = (statistics.median(turn.seconds for turn in side[1:]) for side in turns)

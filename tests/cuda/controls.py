@@ -29,12 +29,16 @@ def held(stream):
         library.stand_in_resume(*_place_of(stream))
 
 
+def resume_soon(stream):
+    library.stand_in_resume_soon(*_place_of(stream))
+
+
 @contextmanager
 def delayed(stream):
     """Holds the stream for a moment, for a block that has to wait for it."""
     with held(stream):
         if IS_STAND_IN:
-            library.stand_in_resume_soon(*_place_of(stream))
+            resume_soon(stream)
         yield
 
 

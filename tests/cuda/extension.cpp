@@ -20,7 +20,7 @@ void track(const TraceEntry& entry) {
 
 }  // namespace
 
-// For TORCH on cards of 1 GiB with nothing allocated. A failure ends the process.
+// For TORCH's pages on cards of 1 GiB with nothing allocated. A failure ends the process.
 extern "C" void check_allocator() {
   allocator::attachAllocatorTraceTracker(track);
   c10::Allocator& plain = *allocator::get();

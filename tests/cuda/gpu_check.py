@@ -119,6 +119,9 @@ def plan(card_count):
     for algorithm in ("BF", "BS", "RAW"):
         chosen = with_dipu | {"DIPU_DEVICE_MEMCACHING_ALGORITHM": algorithm}
         yield Job(f"native_checks, {algorithm}", NATIVE, arguments, chosen)
+    paged = with_dipu | {"DIPU_TORCH_ALLOCATOR_CONF": "expandable_segments:True"}
+    for module in ("sharing", "native_checks"):
+        yield Job(f"{module}, pages", NATIVE, ["-m", f"tests.cuda.{module}"], paged)
     for path in sorted((ROOT / "tests" / "programs").glob("*.py")):
         lack = "needs two cards" if card_count == 1 and path.stem in NEED_TWO_DEVICES else ""
         yield Job(path.stem, PLAIN, [path], {}, lack)
@@ -195,7 +198,12 @@ def check(options):
 
 def main():
     parser = argparse.ArgumentParser(prog="scripts/gpu_check", description=__doc__)
-    parser.add_argument("--report", type=Path, default=WORK / "report.md", metavar="FILE")
+    parser.add_argument(
+        "--report",
+        type=lambda name: Path(name).expanduser(),
+        default=WORK / "report.md",
+        metavar="FILE",
+    )
     parser.add_argument("--minutes", type=float, default=9.5, help="the time limit (default: 9.5)")
     parser.add_argument("--only", default="", help="only programs, or 'training', with this text")
     options = parser.parse_args()

@@ -4,7 +4,9 @@ The values travel by copies alone, since the stand-in runs no kernels. As a prog
 the checks that the machine has the cards for.
 """
 
+import ctypes
 import gc
+import os
 import threading
 from contextlib import contextmanager
 
@@ -233,6 +235,13 @@ def the_history_has_stacks_and_events():
     assert found["frames"][0]["name"] == event["frames"][0]["name"] == "block"
 
 
+def a_tensor_has_an_ipc_handle():
+    """vLLM's and SGLang's all-reduce ask for one. It is run apart, since pages have none."""
+    tensor, handle = block(4 * MIB), ctypes.create_string_buffer(64)
+    driver = ctypes.CDLL("libcuda.so.1")
+    assert driver.cuIpcGetMemHandle(handle, ctypes.c_uint64(tensor.data_ptr())) == 0
+
+
 def copies_reach_the_other_card():
     earlier = filled(24 * MIB, 4)
     there = earlier.to("cuda:1")
@@ -282,6 +291,8 @@ def run_checks():
 
 
 if __name__ == "__main__":
+    if "DIPU_TORCH_ALLOCATOR_CONF" not in os.environ:
+        a_tensor_has_an_ipc_handle()
     run_checks()
     the_history_has_stacks_and_events()
     print("ok")

@@ -12,9 +12,11 @@ pytestmark = pytest.mark.skipif(not IS_CUDA_WHEEL, reason="needs a CUDA build of
 MIB = 2**20
 ROUNDED = 3 * MIB + 512
 ALGORITHM = "DIPU_DEVICE_MEMCACHING_ALGORITHM"
+PAGES = {"DIPU_TORCH_ALLOCATOR_CONF": "expandable_segments:True"}
 SET_UPS = {
     "TORCH": {},
-    "TORCH with no peers": {"STAND_IN_PEERS": 0},
+    "pages": PAGES,
+    "pages with no peers": PAGES | {"STAND_IN_PEERS": 0},
     "TORCH with no virtual memory": {"STAND_IN_VIRTUAL_MEMORY": 0},
     "BF": {ALGORITHM: "BF"},
     "BS": {ALGORITHM: "BS"},
@@ -41,7 +43,7 @@ def test_declarations_agree_with_nvidias_header():
 @pytest.mark.parametrize(
     ("algorithm", "reserved", "cached"),
     [
-        ("TORCH", 4 * MIB, 4 * MIB),
+        ("TORCH", 20 * MIB, 20 * MIB),
         ("BF", 8 * MIB, 8 * MIB),
         ("BS", ROUNDED, ROUNDED),
         ("RAW", ROUNDED, 0),
@@ -60,10 +62,75 @@ def test_allocator_keeps_its_promises(stand_in, set_up):
     assert result.stderr.count("dipu:") == 1
 
 
-@pytest.mark.parametrize("set_up", ["TORCH", "BF", "RAW", "PyTorch's own"])
+@pytest.mark.parametrize("set_up", ["TORCH", "pages", "BF", "RAW", "PyTorch's own"])
 def test_tensor_is_shared_in_place_with_another_process(stand_in, set_up):
     code = "from tests.cuda.sharing import share; share(lambda: __import__('torch_dipu'))"
     stand_in(code, **SET_UPS[set_up])
+
+
+def test_a_tensor_has_cudas_ipc_handle_by_default(stand_in):
+    stand_in("import torch_dipu, tests.cuda.native_checks as c; c.a_tensor_has_an_ipc_handle()")
+
+
+@pytest.mark.parametrize(
+    ("late", "variables", "is_paged"),
+    [
+        ({}, {}, False),
+        ({}, PAGES, True),
+        ({"PYTORCH_ALLOC_CONF": "expandable_segments:True"}, {}, True),
+    ],
+    ids=["default", "dipu's variable", "set after the imports"],
+)
+def test_pytorch_knows_from_its_start_whether_memory_is_paged(stand_in, late, variables, is_paged):
+    code = f"""
+        import os, torch, torch_dipu
+        torch._C._accelerator_getAllocatorSettings()  # PyTorch has now read its variables.
+        os.environ.update({late})
+        torch.cuda.init()
+        settings = torch._C._cuda_memorySnapshot(None)["allocator_settings"]
+        assert settings["expandable_segments"] == {is_paged}
+        tensor = torch.empty(1, device="cuda")
+        assert [each["is_expandable"] for each in torch.cuda.memory_snapshot()] == [{is_paged}]
+    """
+    stand_in(code, **variables)
+
+
+def test_pytorch_keeps_its_other_options_when_dipus_turn_pages_off(stand_in):
+    code = """
+        import os
+        os.environ["DIPU_TORCH_ALLOCATOR_CONF"] = "expandable_segments:False"
+        import torch
+        torch._C._accelerator_setAllocatorSettings("expandable_segments:True,max_split_size_mb:64")
+        import torch_dipu
+        torch.cuda.init()
+        settings = torch._C._cuda_memorySnapshot(None)["allocator_settings"]
+        assert (settings["expandable_segments"], settings["max_split_size"]) == (False, 64 << 20)
+    """
+    stand_in(code)
+
+
+@pytest.mark.parametrize("set_up", ["TORCH", "pages", "BF"])
+def test_a_miss_does_not_wait_for_the_card(stand_in, set_up):
+    code = "import torch_dipu, tests.cuda.native_waits as waits; waits.a_miss_only_grows()"
+    stand_in(code, STAND_IN_MEMORY_MIB=8 * 1024, **SET_UPS[set_up])
+
+
+@pytest.mark.parametrize("set_up", ["TORCH", "pages", "BF", "BS"])
+@pytest.mark.parametrize("cause", ["shortage", "empty_cache"])
+def test_other_threads_allocate_while_one_waits_to_give_memory_back(stand_in, cause, set_up):
+    code = f"import torch_dipu, tests.cuda.native_waits as waits; waits.others_go_on({cause!r})"
+    stand_in(code, **SET_UPS[set_up])
+
+
+def test_other_threads_allocate_while_raws_free_waits(stand_in):
+    code = "import torch_dipu, tests.cuda.native_waits as waits; waits.others_go_on('free')"
+    stand_in(code, **SET_UPS["RAW"])
+
+
+def test_a_capture_begins_only_when_memory_has_been_given_back(stand_in):
+    stand_in(
+        "import torch_dipu, tests.cuda.native_waits as waits; waits.a_capture_waits_its_turn()"
+    )
 
 
 def test_history_has_stacks_and_events(stand_in):
@@ -78,7 +145,7 @@ def test_cpp_extension_reaches_dipus_allocator(stand_in):
         torch.cuda.init()
         ctypes.CDLL({str(BUILD / "libextension.so")!r}).check_allocator()
     """
-    stand_in(code)
+    stand_in(code, **PAGES)
 
 
 def test_pages_of_a_sender_that_has_ended_are_refused(stand_in):
@@ -94,7 +161,7 @@ def test_pages_of_a_sender_that_has_ended_are_refused(stand_in):
         with pytest.raises(RuntimeError, match="the process that sent the tensor has ended"):
             rebuild(*arguments)
     """
-    stand_in(code)
+    stand_in(code, **PAGES)
 
 
 def test_inductors_graph_trees_branch_through_a_checkpoint(stand_in):
@@ -184,7 +251,7 @@ def test_dipus_interface_is_pytorchs_cuda(stand_in):
         assert dipu.get_device_status().free_memory == 2**30 - dipu.memory_reserved()
         with pytest.raises(RuntimeError, match="FRACTAL_NZ"):
             torch_dipu.native_memory_format_cast(torch.empty(4, 4, device="cuda"), 29)
-        dipu.memory._set_allocator_settings("expandable_segments:False")
+        dipu.memory._set_allocator_settings("expandable_segments:True")
         other = torch.empty(2**22, device="cuda")
         assert sorted(each["is_expandable"] for each in torch.cuda.memory_snapshot()) == [0, 1]
     """
@@ -213,7 +280,7 @@ def test_a_fault_on_the_card_is_an_error_and_the_exit_is_clean(stand_in):
     stand_in(code, finalizes=True)
 
 
-@pytest.mark.parametrize("set_up", ["TORCH", "RAW"])
+@pytest.mark.parametrize("set_up", ["TORCH", "pages", "RAW"])
 def test_exit_waits_for_no_stream(stand_in, set_up):
     code = """
         import sys, torch, torch_dipu

@@ -1,5 +1,6 @@
 #include "dipu/backend/native_cuda/bridge.h"
 
+#include <c10/core/AllocatorConfig.h>
 #include <c10/core/impl/GPUTrace.h>
 
 #include "dipu/backend/memory/allocator_bridge.h"
@@ -46,6 +47,25 @@ bool free_what_pytorch_keeps() {
 Bridge::Bridge(CUDAAllocator& original, bool (*is_exiting)())
     : original_(&original), is_exiting_(is_exiting) {
   the_bridge = this;
+}
+
+// A process group may be made before the first allocation.
+void Bridge::init(int device_count) {
+  tell_pytorch_of_pages();
+  original_->init(device_count);
+}
+
+// NCCL's registration of buffers, for one, asks PyTorch's setting what kind of memory they are.
+// That has not seen dipu's own variable, or one that the program set after its imports.
+void Bridge::tell_pytorch_of_pages() {
+  namespace torch_options = c10::CachingAllocator;
+  const bool is_paged = device_config().options.expandable_segments.value_or(false);
+  if (torch_options::AcceleratorAllocatorConfig::use_expandable_segments() == is_paged) return;
+  // PyTorch resets some options that a text leaves out, and lets a later entry win.
+  std::string text = torch_options::getAllocatorSettings();
+  text.erase(text.find_last_not_of(", ") + 1);
+  text += text.empty() ? "expandable_segments:" : ",expandable_segments:";
+  torch_options::setAllocatorSettings(text + (is_paged ? "True" : "False"));
 }
 
 void* Bridge::allocate_on(DeviceIndex device, cudaStream_t stream, size_t bytes) {

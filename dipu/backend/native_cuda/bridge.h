@@ -44,7 +44,7 @@ class Bridge final : public CUDAAllocator {
   void setMemoryFraction(double fraction, DeviceIndex device) override;
   void enable(bool is_on) override { set_device_caching(is_on); }
   [[nodiscard]] bool isEnabled() const override { return is_device_caching(); }
-  void init(int device_count) override { original_->init(device_count); }
+  void init(int device_count) override;
   bool initialized() override { return original_->initialized(); }
   // Libraries ask in order to learn whether the statistics are those of a caching allocator.
   std::string name() override { return original_->name(); }
@@ -117,6 +117,7 @@ class Bridge final : public CUDAAllocator {
     return cache != nullptr ? *cache : open_cache(device);
   }
   CachingAllocator& open_cache(DeviceIndex device);
+  static void tell_pytorch_of_pages();
   void* allocate_on(DeviceIndex device, cudaStream_t stream, size_t bytes);
   DataPtr own(void* address, DeviceIndex device) const;
   [[noreturn]] void raise(const OutOfMemory& error, CachingAllocator& cache, size_t bytes);

@@ -3,6 +3,7 @@
 #include <c10/cuda/CUDAGuard.h>
 
 #include <cstdio>
+#include <utility>
 
 #include "dipu/backend/native_cuda/bridge.h"
 #include "dipu/core/support/text.h"
@@ -21,12 +22,12 @@ DipuStatus give_null_stream(int32_t /*device*/, int32_t /*priority*/, DipuStream
   return DIPU_OK;
 }
 
-// The core asks about a pool's stream before it gives memory back, and that is not enough here. A
-// graph is replayed on any stream, an external stream may be gone, and programs are used to
-// cudaFree, which waits for the whole device. Like PyTorch, this waits under the allocator's lock,
-// so that no capture can begin meanwhile.
-DipuStatus finish_device(int32_t device, DipuStream /*stream*/, uint64_t /*timeout_ns*/,
+// What the core calls before it gives memory back. A graph is replayed on any stream, an external
+// stream may be gone, and programs are used to cudaFree, so this waits for the whole device. That
+// cannot be polled, and the core polls first because it may still hold the GIL.
+DipuStatus finish_device(int32_t device, DipuStream /*stream*/, uint64_t timeout_ns,
                          DipuError* error) {
+  if (timeout_ns == 0) return DIPU_NOT_READY;
   try {
     const c10::cuda::CUDAGuard on_device(static_cast<c10::DeviceIndex>(device));
     const c10::cuda::CUDAStreamCaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
@@ -39,12 +40,22 @@ DipuStatus finish_device(int32_t device, DipuStream /*stream*/, uint64_t /*timeo
   }
 }
 
-Vendor with_pytorchs_streams(const Vendor& cuda) {
+decltype(DipuVendor::device_info) describe_card = nullptr;
+
+// Libraries take a tensor's memory to be cudaMalloc's unless the user has asked for pages.
+DipuStatus describe_with_segments(int32_t device, DipuDeviceInfo* info, DipuError* error) {
+  const DipuStatus status = describe_card(device, info, error);
+  info->flags |= DIPU_DEVICE_PREFERS_SEGMENTS;
+  return status;
+}
+
+Vendor as_pytorch_uses_it(const Vendor& cuda) {
   static DipuStreamGroup streams = *cuda->streams;
   streams.stream_create = give_null_stream;
   streams.stream_finish = finish_device;
   DipuVendor table = *cuda.operator->();
   table.streams = &streams;
+  describe_card = std::exchange(table.device_info, describe_with_segments);
   return Vendor(&table);
 }
 
@@ -58,7 +69,8 @@ std::string obstacle() {
 }
 
 void install(const Vendor& cuda, bool (*is_exiting)()) {
-  use_vendor(with_pytorchs_streams(cuda));
+  use_vendor(as_pytorch_uses_it(cuda));
+  expect_frees_to_wait();
   auto* const bridge = new Bridge(*torch_cuda::get(), is_exiting);
   torch_cuda::allocator.store(bridge);
   c10::SetAllocator(c10::DeviceType::CUDA, bridge, kPriority);

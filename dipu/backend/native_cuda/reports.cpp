@@ -146,6 +146,7 @@ CachingAllocator& Bridge::open_cache(DeviceIndex device) {
   CachingAllocator& cache = device_cache(device_at(device));
   const std::scoped_lock lock(mutex_);
   if (caches_[index_of(cache)] == nullptr) {
+    tell_pytorch_of_pages();
     for (const auto& tracker : trackers_) Tracker::attach(cache, tracker);
     caches_[index_of(cache)] = &cache;
   }

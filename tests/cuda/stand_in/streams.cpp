@@ -1,6 +1,7 @@
 // The stand-in's streams, events and captures. The null stream waits for no other, as CUDA's does
 // not for the non-blocking ones that dipu and PyTorch create.
 #include <algorithm>
+#include <atomic>
 
 #include "tests/cuda/stand_in/model.h"
 
@@ -29,6 +30,7 @@ Books& books() {
   return *only;
 }
 
+std::atomic<int> card_waiters = 0;
 thread_local int capture_mode = kCaptureModeGlobal;
 
 Event& event_of(DipuEvent handle) { return *reinterpret_cast<Event*>(handle); }
@@ -112,6 +114,10 @@ void finish_card(Card card) {
       streams.push_back(stream);
     }
   }
+  struct Waiting {
+    Waiting() { ++card_waiters; }
+    ~Waiting() { --card_waiters; }
+  } const waiting;
   for (Stream* stream : streams) reach(card, *stream->queue, true);
 }
 
@@ -163,6 +169,9 @@ void stand_in_resume_soon(int card, void* stream) {
     queue.resume();
   }).detach();
 }
+
+// The threads that are waiting for a whole card.
+int stand_in_card_waiters() { return dipu::stand_in::card_waiters; }
 
 void stand_in_resume(int card, void* stream) {
   dipu::stand_in::stream_on(card, stream).queue->queue().resume();
