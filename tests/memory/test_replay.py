@@ -150,6 +150,15 @@ def test_trace_that_was_cut_within_a_write_replays(tmp_path):
     assert "stops before its program's end" in result.stderr
 
 
+def test_compressed_trace_opens_wherever_its_last_save_was_cut(tmp_path):
+    saved = gzip.compress(b"# dipu trace version 2: x\nd 4194304 pages\na 0 500\nf 0\n")
+    last, path = gzip.compress(b"a 0 20\nf 0\n", mtime=0), tmp_path / "cut.gz"
+    for size in range(1, len(last)):
+        path.write_bytes(saved + last[:size])
+        recorded = replay_trace.read(path)
+        assert recorded.is_cut_short and recorded.trace.peak_requested_bytes == 500
+
+
 def record_failure(path, code, **variables):
     """Runs `code` on a device of 128 MiB, where `block` gives a tensor of so many MiB."""
     start = "import torch, torch_dipu\n"

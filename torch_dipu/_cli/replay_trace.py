@@ -78,4 +78,8 @@ def _decompress(stored: bytes) -> tuple[bytes, EOFError | None]:
                 pieces.append(piece)
         except EOFError as error:
             return b"".join(pieces), error
+        except gzip.BadGzipFile as error:
+            if not stored.endswith(_GZIP_MAGIC[:1]):
+                raise
+            return b"".join(pieces), EOFError(f"It ends within a gzip header. {error}")
     return b"".join(pieces), None

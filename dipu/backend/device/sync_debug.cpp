@@ -112,7 +112,8 @@ void report_synchronization(std::string_view call) {
       "called a synchronizing CUDA operation";  // Programs look for them.
   const int mode = sync_mode;
   TORCH_CHECK(mode != kSyncsRaise, kWords, " (", call, ")");
-  if (mode != 0) TORCH_WARN(kWords, " (", call, ")");
+  if (mode == 0) return;
+  TORCH_WARN(kWords, " (", call, ")");
 }
 
 }  // namespace dipu::backend
