@@ -17,8 +17,8 @@ TOLERANCES = dict(zip(DTYPES, [1e-5, 4e-3, 3e-2, 0], strict=True))
 
 # (op, its arguments after the first): (aclnn op, tensors in a launch in place, and otherwise). The
 # arguments are a list of Tensors, a Scalar, a List of scalars, or a scalar on the Device.
-UNARY = ["abs", "erf", "erfc", "exp", "expm1", "log", "log2", "log10", "log1p", "neg", "sqrt"]
-CALLS = {(name, ""): (name.title().replace("1P", "1p"), 48, 24) for name in [*UNARY, "reciprocal"]}
+UNARY = ["abs", "erf", "erfc", "exp", "log", "log2", "log10", "neg", "sqrt"]
+CALLS = {(name, ""): (name.title(), 48, 24) for name in [*UNARY, "reciprocal"]}
 CALLS |= {(name, ""): ("RoundOffNumberV2", 48, 24) for name in ("floor", "frac")}
 BINARY = {name: name.title() for name in ("add", "sub", "mul", "div", "maximum", "minimum")}
 for name, op in (BINARY | {"clamp_min": "Maximum", "clamp_max": "Minimum"}).items():

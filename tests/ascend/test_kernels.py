@@ -12,6 +12,22 @@ def test_what_the_samples_leave_out(stand_in):
     run_checks(stand_in, "kernel", DIPU_ON_FALLBACK="SILENT", STAND_IN_HF32=1)
 
 
+def test_numbers_and_sums_are_rounded_once(stand_in):
+    run_checks(stand_in, "number", DIPU_ON_FALLBACK="SILENT", STAND_IN_HF32=1, STAND_IN_DELAY_US=0)
+
+
+def test_the_first_910_rounds_nothing_more_than_later_chips(stand_in):
+    code = """
+        import torch, torch_dipu
+        torch.manual_seed(0)
+        draws = torch.empty(10_000, dtype=torch.half, device="cuda").normal_(1024.4, 1)
+        assert abs(draws.double().mean().item() - 1024.4) < 0.1
+        x, pool = torch.rand(1, 2, 6, 6), torch.nn.AdaptiveAvgPool2d(4)
+        assert torch.allclose(pool(x.cuda()).cpu(), pool(x), rtol=1e-6)
+    """
+    stand_in(code, STAND_IN_CHIP="Ascend910A")
+
+
 def test_a_kernel_that_is_missing_or_refuses_falls_back_with_one_notice(stand_in):
     code = """
         import torch, torch_dipu

@@ -102,6 +102,24 @@ void check_cube(int64_t mode, DataType type) {
 
 // ---- Running ----
 
+bool has_16_bits(DataType type) { return type == kFloat16 || type == kBfloat16; }
+
+Value number_of(const Plan& plan, size_t index, const ScalarFacts& scalar) {
+  const int traits = parameter_of(plan, index).traits;
+  if ((traits & kToFloat16) == 0) return Value(scalar);
+  const DataType type = plan.tensors(0)[0].type;
+  const bool is_spared = type == kBfloat16 && (traits & kToBfloat16) == 0;
+  return is_spared ? Value(scalar) : rounded(Value(scalar), type);
+}
+
+Value in_float32(const Value& value) {
+  if (value.is_tensor() && has_16_bits(value.type())) return value.to(kFloat);
+  if (!value.is_list()) return value;
+  Values items = value.items();
+  for (Value& item : items) item = in_float32(item);
+  return items;
+}
+
 // `bind` makes a tensor.
 template <typename Bind>
 Value value_of(const Plan& plan, size_t index, const Bind& bind) {
@@ -115,10 +133,10 @@ Value value_of(const Plan& plan, size_t index, const Bind& bind) {
       for (const TensorFacts& tensor : plan.tensors(index)) items.push_back(bind(tensor));
       return items;
     case Kind::kScalar:
-      return Value(std::get<ScalarFacts>(argument));
+      return number_of(plan, index, std::get<ScalarFacts>(argument));
     case Kind::kScalars:
       for (const auto& each : std::get<std::vector<ScalarFacts>>(argument))
-        items.emplace_back(each);
+        items.push_back(number_of(plan, index, each));
       return items;
     case Kind::kInts:
     case Kind::kAxes:
@@ -156,13 +174,19 @@ template <typename Bind>
 void compute(const Plan& plan, bool saturates, const Bind& bind) {
   Call call{plan};
   std::vector<size_t> written;
+  int traits = 0;
   for (size_t i = 0; i < plan.arguments.size(); ++i) {
     call.values.push_back(value_of(plan, i, bind));
+    traits |= parameter_of(plan, i).traits;
     if ((parameter_of(plan, i).traits & kWritten) != 0) written.push_back(i);
+  }
+  const Values given = call.values;
+  for (size_t i = 0; i < given.size() && (traits & (kVerbatim | kNarrow)) == 0; ++i) {
+    if (i == 0 || std::ranges::count(written, i) == 0) call.values[i] = in_float32(given[i]);
   }
   const Value result = plan.op->body(call);
   for (size_t i = 0; i < written.size(); ++i) {
-    store(call[written[i]], written.size() == 1 ? result : result[i],
+    store(given[written[i]], written.size() == 1 ? result : result[i],
           parameter_of(plan, written[i]).traits, saturates);
   }
 }
@@ -297,6 +321,12 @@ Values Call::inputs() const {
     }
   }
   return found;
+}
+
+Value rounded(const Value& value, DataType type) {
+  if (!has_16_bits(type)) return value;
+  const Value narrowed = aten("clone", {value}).to(kFloat).to(type).to(kFloat);
+  return value.is_tensor() ? narrowed : Value(narrowed.real());
 }
 
 Body as(const char* name) {

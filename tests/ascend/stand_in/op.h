@@ -5,6 +5,9 @@
 // The first phase checks the parameters' types and the op's demands. It also rehearses a small call
 // on made-up data, and so refuses what ATen refuses, and outputs of the wrong shape. A larger call
 // meets those checks only when it runs.
+//
+// A body gets its 16-bit inputs as float32, and its results are rounded once, when they are stored.
+// Where Huawei's sources round a number or an intermediate as well, the op says so.
 #pragma once
 
 #include <optional>
@@ -56,7 +59,7 @@ enum class Kind : uint8_t {
   kFloat
 };
 
-enum Trait : uint8_t {
+enum Trait : uint16_t {
   kWritten = 1,
   kOptional = 2,
   kContiguous = 4,
@@ -64,7 +67,11 @@ enum Trait : uint8_t {
   kAnyShape = 16,  // An output of which only the number of elements matters.
   kVerbatim = 32,  // An output that is not computed, and so does not saturate.
   kSteering = 64,  // Its values decide an output's shape, so the op cannot be rehearsed.
-  kMayBeTiled = 128
+  kMayBeTiled = 128,
+  kNarrow = 256,  // Like kVerbatim, it keeps the op's inputs from becoming float32.
+  // Of numbers: the types of the first tensor to which they are rounded before use.
+  kToFloat16 = 512,
+  kToBfloat16 = 1024
 };
 
 struct Parameter {
@@ -79,7 +86,10 @@ constexpr Parameter list_of(Parameter each) { return {Kind::kTensors, each.types
 constexpr Parameter optional(Parameter it) { return {it.kind, it.types, it.traits | kOptional}; }
 
 inline constexpr Parameter kScalar{Kind::kScalar};
-inline constexpr Parameter kScalars{Kind::kScalars};
+inline constexpr Parameter kRoundedScalar{Kind::kScalar, kEverything, kToFloat16 | kToBfloat16};
+// float32 beside bfloat16 tensors, but float16 beside float16 ones.
+inline constexpr Parameter kHalfScalar{Kind::kScalar, kEverything, kToFloat16};
+inline constexpr Parameter kHalfScalars{Kind::kScalars, kEverything, kToFloat16};
 inline constexpr Parameter kInts{Kind::kInts};
 inline constexpr Parameter kAxes{Kind::kAxes};
 inline constexpr Parameter kMask{Kind::kBools};
@@ -139,6 +149,9 @@ struct Op {
   Body body;
   void (*demands)(const Plan& plan) = nullptr;
 };
+
+// A number or a tensor, with only the precision of `type` if that has 16 bits.
+Value rounded(const Value& value, DataType type);
 
 // The ATen op, on the inputs in their order.
 Body as(const char* name);

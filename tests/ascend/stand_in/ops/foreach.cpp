@@ -119,6 +119,35 @@ Body each(const char* name) {
   };
 }
 
+// These kernels compute float16 lists in float16, and bfloat16 ones in float32.
+Value intermediate(const Call& call, const Value& value) {
+  return call.plan.tensors(0)[0].type == kFloat16 ? rounded(value, kFloat16) : value;
+}
+
+Body scaled(const char* name) {
+  return [name](const Call& call) {
+    return each_member(call, [&](const Values& inputs) {
+      return aten(name, {inputs[0], intermediate(call, inputs[1] * inputs[2])});
+    });
+  };
+}
+
+Value exp_minus_one(const Call& call) {
+  return each_member(call, [&](const Values& x) { return intermediate(call, aten("exp", x)) - 1; });
+}
+
+Value log_of_one_plus(const Call& call) {
+  return each_member(call,
+                     [&](const Values& x) { return aten("log", {intermediate(call, x[0] + 1)}); });
+}
+
+// ATen's float32 sum of powers drifts over a long tensor, where CANN's adds pairwise.
+Value norms(const Call& call) {
+  return each_member(call, [](const Values& inputs) {
+    return aten("linalg_vector_norm", {inputs[0].to(kDouble), inputs[1]});
+  });
+}
+
 Value round_off(const Call& call) {
   return each_member(call, [](const Values& inputs) {
     static const std::map<int64_t, const char*> kModes = {
@@ -132,18 +161,19 @@ Value round_off(const Call& call) {
 
 #define ACLNN_FOREACH_UNARY(Name, op) ACLNN(Foreach##Name, lists(kFloats), each(op), demand_lists)
 
-#define ACLNN_FOREACH_SCALARS(Name, types, op)                                    \
-  ACLNN(Foreach##Name##Scalar, lists(types, kOnDevice), each(op), demand_scalar); \
-  ACLNN(Foreach##Name##ScalarV2, lists(types, kScalar), each(op), demand_scalar); \
-  ACLNN(Foreach##Name##ScalarList, lists(types, kScalars), each(op), demand_scalar)
+#define ACLNN_FOREACH_SCALARS(Name, types, op)                                        \
+  ACLNN(Foreach##Name##Scalar, lists(types, kOnDevice), each(op), demand_scalar);     \
+  ACLNN(Foreach##Name##ScalarV2, lists(types, kHalfScalar), each(op), demand_scalar); \
+  ACLNN(Foreach##Name##ScalarList, lists(types, kHalfScalars), each(op), demand_scalar)
 
-#define ACLNN_FOREACH_WITH_ALPHA(Name, op)                                                   \
-  ACLNN(Foreach##Name##List, lists(kWithInt32, kOther, kOnDevice), each(op), demand_scalar); \
-  ACLNN(Foreach##Name##ListV2, lists(kWithInt32, kOther, kScalar), each(op), demand_scalar)
+#define ACLNN_FOREACH_WITH_ALPHA(Name, op)                                                     \
+  ACLNN(Foreach##Name##List, lists(kWithInt32, kOther, kOnDevice), scaled(op), demand_scalar); \
+  ACLNN(Foreach##Name##ListV2, lists(kWithInt32, kOther, kHalfScalar), scaled(op), demand_scalar)
 
 #define ACLNN_FOREACH_FUSED(Name, types, op)                                                      \
   ACLNN(Foreach##Name##Scalar, lists(types, kOther, kOther, kOnDevice), each(op), demand_scalar); \
-  ACLNN(Foreach##Name##ScalarV2, lists(types, kOther, kOther, kScalar), each(op), demand_scalar); \
+  ACLNN(Foreach##Name##ScalarV2, lists(types, kOther, kOther, kHalfScalar), each(op),             \
+        demand_scalar);                                                                           \
   ACLNN(Foreach##Name##ScalarList, lists(types, kOther, kOther, kOnDevice), each(op),             \
         demand_tensor_of_scalars)
 
@@ -151,14 +181,14 @@ ACLNN_FOREACH_UNARY(Abs, "abs");
 ACLNN_FOREACH_UNARY(Erf, "erf");
 ACLNN_FOREACH_UNARY(Erfc, "erfc");
 ACLNN_FOREACH_UNARY(Exp, "exp");
-ACLNN_FOREACH_UNARY(Expm1, "expm1");
 ACLNN_FOREACH_UNARY(Log, "log");
 ACLNN_FOREACH_UNARY(Log2, "log2");
 ACLNN_FOREACH_UNARY(Log10, "log10");
-ACLNN_FOREACH_UNARY(Log1p, "log1p");
 ACLNN_FOREACH_UNARY(Neg, "neg");
 ACLNN_FOREACH_UNARY(Reciprocal, "reciprocal");
 ACLNN_FOREACH_UNARY(Sqrt, "sqrt");
+ACLNN(ForeachExpm1, lists(kFloats), exp_minus_one, demand_lists);
+ACLNN(ForeachLog1p, lists(kFloats), log_of_one_plus, demand_lists);
 
 ACLNN_FOREACH_SCALARS(Add, kWithInt32, "add.Scalar");
 ACLNN_FOREACH_SCALARS(Sub, kWithInt32, "sub.Scalar");
@@ -183,7 +213,7 @@ ACLNN(ForeachRoundOffNumberV2, lists(kFloats, kScalar), round_off,
       demand_scalar_of<only(kInt8, kInt64)>);
 ACLNN(ForeachZeroInplace, takes(list_of(out(kWithInt32 | only(kInt16), kContiguous))),
       each("zeros_like"), demand_lists);
-ACLNN(ForeachNorm, takes(list_of(in(kFloats)), kScalar, list_of(out(kSame, kAnyShape))),
-      each("linalg_vector_norm"), demand_norm);
+ACLNN(ForeachNorm, takes(list_of(in(kFloats)), kScalar, list_of(out(kSame, kAnyShape))), norms,
+      demand_norm);
 
 }  // namespace dipu::cann

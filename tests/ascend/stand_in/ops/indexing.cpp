@@ -34,6 +34,30 @@ Body scatter(const char* replacing, const char* reducing) {
   };
 }
 
+// Sums are made in float32, and the other elements keep their bits.
+Value index_put(const Call& c) {
+  const bool widens = c[3].integer() != 0 && (only(c[0].type()) & kFloats) != 0;
+  const DataType type = widens ? kFloat : c[0].type();
+  return aten("index_put", {c[0].to(type), indices_of(c[1]), c[2].to(type), c[3]});
+}
+
+// Nothing says that repeated indices are summed in more than the tensors' type. ATen would, so the
+// terms are added one slice at a time.
+Value scatter_add(const Call& c) {
+  const Value index = c[2].to(kInt64);
+  const DataType type = c[0].type();
+  if ((type != kFloat16 && type != kBfloat16) || index.sizes().empty()) {
+    return aten("scatter_add", {c[0], c[1], index, c[3]});
+  }
+  Value total = aten("clone", {c[0]});
+  const int64_t count = aten("size.int", {index, c[1]}).integer();
+  for (int64_t i = 0; i < count; ++i) {
+    const auto slice = [&](const Value& whole) { return aten("narrow", {whole, c[1], i, 1}); };
+    aten("scatter_add_", {total, c[1], slice(index), slice(c[3])});
+  }
+  return total;
+}
+
 Value embedding_gradient(const Call& c) {
   return aten("embedding_dense_backward", {c[0], c[1].to(kInt64), c[2], c[3], c[4]});
 }
@@ -56,15 +80,14 @@ ACLNN(Scatter, takes(in(kNumbers), kI64, in(kIndices), in(kSame), kI64, kMoved),
 ACLNN(ScatterValue, takes(in(kNumbers), kI64, in(kIndices), kScalar, kI64, kMoved),
       scatter("scatter.value", "scatter.value_reduce"));
 ACLNN(ScatterAdd,
-      takes(in(kNumbers), kI64, in(kIndices), in(kSame, kContiguous), out(kSame, kContiguous)),
-      [](const Call& c) { return aten("scatter_add", {c[0], c[1], c[2].to(kInt64), c[3]}); });
+      takes(in(kNumbers), kI64, in(kIndices), in(kSame, kContiguous),
+            out(kSame, kContiguous | kNarrow)),
+      scatter_add);
 ACLNN(
     Index, takes(in(kOrdered), kIndexList, kMoved),
     [](const Call& c) { return aten("index.Tensor", {c[0], indices_of(c[1])}); }, demand_indices);
-ACLNN(
-    IndexPutImpl, takes(out(kOrdered, kVerbatim), kIndexList, in(kSame), kFlag, kFlag),
-    [](const Call& c) { return aten("index_put", {c[0], indices_of(c[1]), c[2], c[3]}); },
-    demand_indices);
+ACLNN(IndexPutImpl, takes(out(kOrdered, kVerbatim), kIndexList, in(kSame), kFlag, kFlag), index_put,
+      demand_indices);
 
 ACLNN(Embedding, takes(in(kNumbers), in(kIndices), kMoved), as("embedding"));
 ACLNN(EmbeddingDenseBackward, takes(in(kFloats), in(kIndices), kI64, kI64, kFlag, out(kSame)),

@@ -16,10 +16,16 @@ constexpr Signature binary(Types types, Types results) {
   return takes(in(types), in(types), out(results));
 }
 
-constexpr Signature with_scalar(Types types) { return takes(in(types), kScalar, out(kNumbers)); }
+constexpr Signature with_scalar(Types types, Parameter scalar = kRoundedScalar) {
+  return takes(in(types), scalar, out(kNumbers));
+}
+
+constexpr Signature sum_with(Parameter other) {
+  return takes(in(kNumbers), other, kRoundedScalar, out(kNumbers));
+}
 
 constexpr Signature pointwise_fused(Types types) {
-  return takes(in(types), in(types), in(types), kScalar, out(types));
+  return takes(in(types), in(types), in(types), kRoundedScalar, out(types));
 }
 
 // Where PyTorch refuses a number that the type cannot hold, CANN converts it.
@@ -33,6 +39,16 @@ Value filled(const Value& like, const Value& number) {
 
 Value copied(const Call& call) {
   return aten("expand", {aten("clone", {call[1]}).to(call[0].type()), call[0].sizes()});
+}
+
+// An `alpha` makes two kernels of it, with a tensor of the inputs' type between them.
+Body summed(const char* name) {
+  return [name](const Call& c) {
+    DataType type = c.plan.tensor(0).type;
+    if (c[1].is_tensor()) type = promote(type, c.plan.tensor(1).type);
+    if (type != kFloat16 && type != kBfloat16) return promoted(name)(c);
+    return aten(name, {c[0], rounded(c[1] * c[2], type)});
+  };
 }
 
 Value gelu(const Value& x, bool is_tanh) { return aten("gelu", {x, is_tanh ? "tanh" : "none"}); }
@@ -97,33 +113,34 @@ ACLNN(TanhBackward, binary(kAllFloats, kAllFloats), promoted("tanh_backward"));
 ACLNN(SigmoidBackward, binary(kFractions, kFractions), promoted("sigmoid_backward"));
 ACLNN(SiluBackward, binary(kFloats, kFloats), promoted("silu_backward"));
 
-ACLNN(Add, takes(in(kNumbers), in(kNumbers), kScalar, out(kNumbers)), promoted("add.Tensor"));
-ACLNN(Sub, takes(in(kNumbers), in(kNumbers), kScalar, out(kNumbers)), promoted("sub.Tensor"));
-ACLNN(Adds, takes(in(kNumbers), kScalar, kScalar, out(kNumbers)), as("add.Scalar"));
-ACLNN(Subs, takes(in(kNumbers), kScalar, kScalar, out(kNumbers)), as("sub.Scalar"));
+ACLNN(Add, sum_with(in(kNumbers)), summed("add.Tensor"));
+ACLNN(Sub, sum_with(in(kNumbers)), summed("sub.Tensor"));
+ACLNN(Adds, sum_with(kRoundedScalar), summed("add.Tensor"));
+ACLNN(Subs, sum_with(kRoundedScalar), summed("sub.Tensor"));
 ACLNN(Mul, binary(kNumbers, kNumbers), promoted("mul.Tensor"));
 ACLNN(Div, binary(kNumbers, kNumbers), promoted("div.Tensor"));
-ACLNN(Muls, with_scalar(kNumbers), as("mul.Scalar"));
-ACLNN(Divs, with_scalar(kNumbers), as("div.Scalar"));
+ACLNN(Muls, with_scalar(kNumbers, kHalfScalar), as("mul.Scalar"));
+ACLNN(Divs, with_scalar(kNumbers, kHalfScalar), as("div.Scalar"));
 ACLNN(InplaceMul, takes(out(kNumbers), in(kNumbers)), promoted("mul.Tensor"));
-ACLNN(InplaceMuls, takes(out(kNumbers), kScalar), as("mul.Scalar"));
+ACLNN(InplaceMuls, takes(out(kNumbers), kHalfScalar), as("mul.Scalar"));
 ACLNN(PowTensorScalar, with_scalar(kNumbers), as("pow.Tensor_Scalar"));
 ACLNN(PowTensorTensor, binary(kNumbers, kNumbers), promoted("pow.Tensor_Tensor"));
 ACLNN(Maximum, binary(kOrdered, kOrdered), promoted("maximum"));
 ACLNN(Minimum, binary(kOrdered, kOrdered), promoted("minimum"));
 ACLNN(Clamp,
-      takes(in(kFloats | kIntegers), optional(kScalar), optional(kScalar),
+      takes(in(kFloats | kIntegers), optional(kRoundedScalar), optional(kRoundedScalar),
             out(kFloats | kIntegers)),
       as("clamp"));
 
 ACLNN(Addcmul, pointwise_fused(kFused), promoted("addcmul"));
 ACLNN(Addcdiv, pointwise_fused(kAllFloats), promoted("addcdiv"));
-ACLNN(InplaceAddcmul, takes(out(kFused), in(kFused), in(kFused), kScalar), promoted("addcmul"));
-ACLNN(InplaceAddcdiv, takes(out(kAllFloats), in(kAllFloats), in(kAllFloats), kScalar),
+ACLNN(InplaceAddcmul, takes(out(kFused), in(kFused), in(kFused), kRoundedScalar),
+      promoted("addcmul"));
+ACLNN(InplaceAddcdiv, takes(out(kAllFloats), in(kAllFloats), in(kAllFloats), kRoundedScalar),
       promoted("addcdiv"));
 ACLNN(Lerp, takes(in(kFloats), in(kSame), in(kSame), out(kSame)), as("lerp.Tensor"));
-ACLNN(Lerps, takes(in(kFloats), in(kSame), kScalar, out(kAllFloats)), as("lerp.Scalar"));
-ACLNN(InplaceLerps, takes(out(kFloats), in(kSame), kScalar), as("lerp.Scalar"));
+ACLNN(Lerps, takes(in(kFloats), in(kSame), kRoundedScalar, out(kAllFloats)), as("lerp.Scalar"));
+ACLNN(InplaceLerps, takes(out(kFloats), in(kSame), kRoundedScalar), as("lerp.Scalar"));
 
 ACLNN(EqScalar, with_scalar(kNumbers), as("eq.Scalar"));
 ACLNN(NeScalar, with_scalar(kNumbers), as("ne.Scalar"));

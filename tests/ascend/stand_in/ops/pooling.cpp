@@ -58,6 +58,14 @@ Body averaged(const char* name) {
   };
 }
 
+// Chips with no kernel for it multiply float16 matrices, unless the result is one mean.
+Value adaptive_pool(const Call& c) {
+  const Value pooled = aten("_adaptive_avg_pool2d", c.inputs());
+  const bool has_kernel =
+      is_a2_or_later() || std::string_view(chip_name()).starts_with("Ascend310P");
+  return has_kernel || c.plan.ints(1) == Shape{1, 1} ? pooled : rounded(pooled, kFloat16);
+}
+
 void demand_average(const Plan& plan) {
   demand(product(plan.tensor(0).sizes) > 0, "the tensor is empty");
   demand(plan.integer(7) != 3 && (plan.integer(7) != 1 || plan.tensor(0).type != kFloat),
@@ -74,7 +82,7 @@ ACLNN(
 ACLNN(MaxPool2dWithMaskBackward, max_pool_backward(kFloats, in(only(kInt8), kSteering)),
       gradient_by_mask, demand_no_dilation<6>);
 
-ACLNN(AdaptiveAvgPool2d, takes(kPooled, kInts, out(kSame, kImage)), as("_adaptive_avg_pool2d"));
+ACLNN(AdaptiveAvgPool2d, takes(kPooled, kInts, out(kSame, kImage)), adaptive_pool);
 ACLNN(AdaptiveAvgPool2dBackward, takes(in(kFloats), in(kSame), out(kSame)),
       as("_adaptive_avg_pool2d_backward"));
 ACLNN(AvgPool2d, takes(kPooled, kInts, kInts, kInts, kFlag, kFlag, kI64, kCube, out(kSame, kImage)),

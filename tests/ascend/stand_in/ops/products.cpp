@@ -1,5 +1,7 @@
 // Products of matrices, and convolutions.
 #include <algorithm>
+#include <cmath>
+#include <limits>
 
 #include "tests/ascend/stand_in/op.h"
 
@@ -25,6 +27,29 @@ Values factors(const Call& call, size_t mode) {
 
 Body multiplied(const char* name) {
   return [name](const Call& call) { return aten(name, factors(call, call.values.size() - 1)); };
+}
+
+// Only a bias that is one row, with factors of 1, is added inside the product's kernel. Otherwise
+// each term is a tensor of the result's type. A factor within float32's epsilon of 0 counts as 0.
+Body multiplied_and_added(const char* name) {
+  return [name](const Call& call) {
+    const Values inputs = factors(call, call.values.size() - 1);
+    const auto factor = [&](size_t index) {
+      const double given = call[index].real();
+      return std::abs(given) <= std::numeric_limits<float>::epsilon() ? 0 : given;
+    };
+    const double beta = factor(3);
+    const double alpha = factor(4);
+    const Value term = aten(name, {inputs[1], inputs[2]});
+    const Shape bias = call[0].sizes();
+    const Shape sizes = term.sizes();
+    const bool is_row =
+        sizes.size() == 2 && (bias == Shape{sizes[1]} || bias == Shape{1, sizes[1]});
+    if (is_row && alpha == 1 && beta == 1) return term + call[0];
+    const DataType type = call.plan.tensor(0).type;
+    const Value scaled = alpha == 0 ? aten("zeros_like", {term}) : rounded(term, type) * alpha;
+    return beta == 0 ? scaled : scaled + rounded(call[0] * beta, type);
+  };
 }
 
 // `first` is the stride's index. The padding, the dilation and `transposed` follow it.
@@ -53,8 +78,8 @@ ACLNN(BatchMatMul, kProduct, multiplied("bmm"));
 ACLNN(Matmul, kProduct, multiplied("matmul"), [](const Plan& p) {
   demand(std::max(p.tensor(0).rank(), p.tensor(1).rank()) <= 6, "more than 6 dimensions");
 });
-ACLNN(Addmm, kProductAndSum, multiplied("addmm"));
-ACLNN(Baddbmm, kProductAndSum, multiplied("baddbmm"));
+ACLNN(Addmm, kProductAndSum, multiplied_and_added("mm"));
+ACLNN(Baddbmm, kProductAndSum, multiplied_and_added("bmm"));
 
 ACLNN(Convolution,
       takes(in(kFloats, kImage), kPicture, optional(in(kSame)), kInts, kInts, kInts, kFlag, kInts,

@@ -32,6 +32,22 @@ Body softmax_backward(const char* name) {
   return [name](const Call& c) { return aten(name, {c[0], c[1], c[2], c[0].type()}); };
 }
 
+// The last input is a type, to which the first is cast. A 16-bit one is then summed in float32.
+Body in_its_type(const char* name) {
+  return [name](const Call& call) {
+    Values inputs = call.inputs();
+    const auto type = static_cast<DataType>(call.plan.integer(inputs.size() - 1));
+    inputs[0] = rounded(inputs[0], type);
+    if ((only(type) & kFloats) != 0) inputs.back() = kFloat;
+    return aten(name, inputs);
+  };
+}
+
+// ATen's float32 sum of powers drifts over a long tensor, where CANN's adds pairwise.
+Value vector_norm(const Call& c) {
+  return aten("linalg_vector_norm", {c[0].to(kDouble), c[1], c[2], c[3]});
+}
+
 void demand_norm_types(const Plan& plan) {
   const auto type = static_cast<DataType>(plan.integer(4));
   demand(type == plan.tensor(5).type && (type == kFloat || type == plan.tensor(0).type),
@@ -47,10 +63,10 @@ void demand_sortable(const Plan& plan) {
 
 }  // namespace
 
-ACLNN(ReduceSum, typed_reduction(kNumbers), as("sum.dim_IntList"));
-ACLNN(Mean, typed_reduction(kArithmetic), as("mean.dim"));
-ACLNN(Prod, takes(in(kNumbers), kType, out(kNumbers, kAnyShape)), as("prod"));
-ACLNN(ProdDim, takes(in(kNumbers), kI64, kFlag, kType, out(kNumbers)), as("prod.dim_int"));
+ACLNN(ReduceSum, typed_reduction(kNumbers), in_its_type("sum.dim_IntList"));
+ACLNN(Mean, typed_reduction(kArithmetic), in_its_type("mean.dim"));
+ACLNN(Prod, takes(in(kNumbers), kType, out(kNumbers, kAnyShape)), in_its_type("prod"));
+ACLNN(ProdDim, takes(in(kNumbers), kI64, kFlag, kType, out(kNumbers)), in_its_type("prod.dim_int"));
 ACLNN(Amax, reduction(kOrdered, kSame), as("amax"));
 ACLNN(Amin, reduction(kOrdered, kSame), as("amin"));
 ACLNN(LogSumExp, reduction(kSortable, kFloats), as("logsumexp"));
@@ -62,8 +78,8 @@ ACLNN(Std, kSpread, as("std.correction"));
 ACLNN(VarCorrection, kSpread, as("var.correction"));
 ACLNN(VarMean, kSpreadAndMean, as("var_mean.correction"));
 ACLNN(StdMeanCorrection, kSpreadAndMean, as("std_mean.correction"));
-ACLNN(LinalgVectorNorm, takes(in(kFloats), kScalar, kAxes, kFlag, kType, out(kFloats)),
-      as("linalg_vector_norm"), demand_norm_types);
+ACLNN(LinalgVectorNorm, takes(in(kFloats), kScalar, kAxes, kFlag, kType, out(kFloats)), vector_norm,
+      demand_norm_types);
 
 ACLNN(ArgMax, kPosition, as("argmax"));
 ACLNN(ArgMin, kPosition, as("argmin"));
@@ -75,7 +91,7 @@ ACLNN(LogSoftmax, kSoftmax, softmax("_log_softmax"));
 ACLNN(SoftmaxBackward, kSoftmaxBackward, softmax_backward("_softmax_backward_data"));
 ACLNN(LogSoftmaxBackward, kSoftmaxBackward, softmax_backward("_log_softmax_backward_data"));
 
-ACLNN(Cumsum, takes(in(kArithmetic), kI64, kType, out(kArithmetic)), as("cumsum"),
+ACLNN(Cumsum, takes(in(kArithmetic), kI64, kType, out(kArithmetic)), in_its_type("cumsum"),
       [](const Plan& p) { demand(p.integer(2) == p.tensor(3).type, "dtype is not the output's"); });
 ACLNN(Sort, takes(in(kSortable), kFlag, kI64, kFlag, out(kSame), out(only(kInt64))),
       as("sort.stable"), demand_sortable);
