@@ -85,6 +85,13 @@ def test_a_number_that_cann_keeps_whole_costs_no_conversion(dtype):
 
 
 @in_16_bits
+def test_a_host_tensor_of_16_bits_is_a_number_too(dtype):
+    x = torch.ones(2, device="cuda")
+    for number in torch.tensor([0, -0.1, 2.0**-24, 65504, -torch.inf]).to(dtype):
+        assert by_kernel(lambda n=number: x * n).tolist() == [number.item()] * 2
+
+
+@in_16_bits
 def test_a_comparison_rounds_its_number_to_the_dtype_as_on_cuda(dtype):
     x = torch.tensor([0.1, 1e5, 0]).to(dtype).cuda()
     masks = by_kernel(lambda: (x == 0.1, x >= 1e5, x < torch.tensor(0.1)))
