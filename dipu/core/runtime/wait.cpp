@@ -43,10 +43,11 @@ void throw_any_failure() {
 
 }  // namespace
 
-void start_failing_waits(const std::exception_ptr& failure) {
+void start_failing_waits(const std::exception_ptr& failure, const std::function<void()>& end_work) {
   const std::scoped_lock lock(failures().mutex);
   failures().all.push_back(failure);
   has_failures = true;
+  if (end_work) end_work();
 }
 
 void stop_failing_waits(const std::exception_ptr& failure) {

@@ -24,7 +24,9 @@ void wait_until(const std::function<bool(std::chrono::nanoseconds timeout)>& is_
 
 // Between these two calls every wait throws `failure`. It is for queued work that ended without
 // doing its job, unknown to the vendor, and whose results must not reach the program.
-void start_failing_waits(const std::exception_ptr& failure);
+// `end_work` runs first, while no wait can return or throw. It must not wait through `wait_until`.
+void start_failing_waits(const std::exception_ptr& failure,
+                         const std::function<void()>& end_work = nullptr);
 void stop_failing_waits(const std::exception_ptr& failure);
 
 // Exempts this thread's waits from that, for cleaning up.
