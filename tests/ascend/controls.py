@@ -46,7 +46,7 @@ def _handle(stream):
 
 
 def queue_fault(stream):
-    """Queues a kernel that faults, which the next synchronising call reports as 507035."""
+    """Queues a kernel that faults, with the code 507035."""
     library.stand_in_queue_fault(_handle(stream))
 
 

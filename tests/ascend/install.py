@@ -16,8 +16,10 @@ The libraries read these at aclInit or later:
     STAND_IN_DELAY_US        100, the longest delay before queued work.
     STAND_IN_HF32            0. 1: float32 products lose bits where cubeMathType allows that.
     STAND_IN_IDLE            0. 1: descriptors and aclnn ops do nothing, and are not counted.
+    STAND_IN_BINARIES        1. 0: no op has a kernel binary, as with another chip's package.
+    STAND_IN_UNORDERED       0. 1: outside deterministic mode, some sums vary their order.
 
-HCCL_BUFFSIZE, HCCL_CONNECT_TIMEOUT and HCCL_EXEC_TIMEOUT are as in HCCL, but both waits are 120 s.
+HCCL_BUFFSIZE, HCCL_CONNECT_TIMEOUT and HCCL_EXEC_TIMEOUT are as in HCCL.
 """
 
 import fnmatch

@@ -109,7 +109,7 @@ def test_attention_takes_grouped_heads_and_any_bool_mask(shape):
 
 
 def test_long_causal_attention_uses_the_compressed_mask():
-    inputs = torch.randn(3, 1, 1, 2100, 2)
+    inputs = torch.randn(3, 1, 1, 2100, 4)
     with counted_calls() as calls:
         agree(lambda x: F.scaled_dot_product_attention(*x, is_causal=True), inputs)
     assert calls["aclnnFlashAttentionScore"] == 1
@@ -128,6 +128,7 @@ def test_attention_that_cann_lacks_stays_on_the_device():
     inputs = torch.randn(3, 1, 2, 5, 8)
     with counted_calls() as calls:
         agree(attention_and_gradients, *inputs, torch.randn(5, 5))
+        agree(attention_and_gradients, *inputs[..., :6])  # float32, and 4 does not divide it.
         with sdpa_kernel(SDPBackend.MATH):
             agree(attention_and_gradients, *inputs)
     assert not calls["aclnnFlashAttentionScore"]
@@ -242,6 +243,16 @@ def test_an_op_that_gets_no_workspace_leaves_no_executor():
             torch.cuda.set_per_process_memory_fraction(1.0)
     assert calls["aclnnInplaceZeroGetWorkspaceSize"] == 1
     assert live()["executors"] == 0
+
+
+def test_a_failed_launch_falls_back_only_if_it_cannot_have_changed_an_input():
+    x = torch.zeros(2, device="cuda")
+    fail_next("aclnnExp", 561000)
+    assert x.exp().tolist() == [1, 1]
+    for in_place in (x.exp_, lambda: torch.exp(x, out=x)):
+        fail_next("aclnnExp", 561000)
+        with pytest.raises(RuntimeError, match="aclnnExp returned 561000"):
+            in_place()
 
 
 @pytest.mark.parametrize("function", ["aclnnExpGetWorkspaceSize", "aclnnExp"])

@@ -1,6 +1,7 @@
 """What the stand-in must enforce. Each check takes a new stream of device 0."""
 
 import ctypes
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_float, c_size_t, c_uint64, c_void_p
 
@@ -181,11 +182,38 @@ def hccl_has_its_gaps_and_a_send_waits_for_its_receive(stream):
         assert hccl.HcclSend(buffer, count, 4, 1 - rank, *place) == 0
         assert hccl.HcclRecv(buffer, count, 4, 1 - rank, *place) == 0
         assert runtime.aclrtSynchronizeStreamWithTimeout(own, 100) == 507046
-        return communicator
+        assert hccl.HcclCommDestroy(communicator) == 20  # Try again.
+        event, other = made(runtime.aclrtCreateEventExWithFlag, 1), made(runtime.aclrtCreateStream)
+        assert (
+            runtime.aclrtRecordEvent(event, own) == runtime.aclrtStreamWaitEvent(other, event) == 0
+        )
+        both_are_stuck.wait()
+        assert runtime.aclrtStreamAbort(own) == runtime.aclrtSynchronizeStream(own) == 0
+        assert answer(runtime.aclrtQueryEventStatus, event) == 0
+        assert runtime.aclrtSynchronizeStreamWithTimeout(other, 100) == 507046
+        assert runtime.aclrtStreamAbort(other) == runtime.aclrtSynchronizeStream(other) == 0
+        return hccl.HcclCommDestroy(communicator)
 
+    both_are_stuck = threading.Barrier(2, timeout=60)
     with ThreadPoolExecutor(2) as ranks:
-        communicators = list(ranks.map(take_part, range(2)))
-    assert [hccl.HcclCommDestroy(each) for each in communicators] == [0, 0]
+        assert list(ranks.map(take_part, range(2))) == [0, 0]
+
+
+def a_fault_reaches_one_wait_for_its_stream_or_stops_the_device(stream):
+    event, x = made(runtime.aclrtCreateEventExWithFlag, 1), Tensor(torch.ones(1))
+    runtime.stand_in_queue_fault(stream)
+    assert run(stream, "Neg", x, x) == runtime.aclrtRecordEvent(event, stream) == 0
+    assert runtime.aclrtSynchronizeEvent(event) == 0
+    assert [runtime.aclrtSynchronizeStream(stream) for _ in range(2)] == [507035, 0]
+    assert x.read().item() == -1
+
+    other = made(runtime.aclrtCreateStream)
+    assert runtime.aclrtSetStreamFailureMode(other, c_uint64(1)) == 0
+    runtime.stand_in_queue_fault(stream)
+    assert [runtime.aclrtSynchronizeStream(each) for each in (stream, stream, other)] == [
+        507035
+    ] * 3
+    assert run(other, "Neg", x, x) == 507035
 
 
 CHECKS = [
@@ -203,6 +231,7 @@ CHECKS = [
     some_ops_differ_from_pytorchs,
     a_true_in_the_attention_mask_excludes,
     hccl_has_its_gaps_and_a_send_waits_for_its_receive,
+    a_fault_reaches_one_wait_for_its_stream_or_stops_the_device,  # Last, since it does.
 ]
 
 

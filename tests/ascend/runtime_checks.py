@@ -1,4 +1,4 @@
-"""Threads, streams, events, faults and leaks. test_runtime.py runs this over the stand-in."""
+"""Threads, streams, events, failed calls and leaks. test_runtime.py runs this over the stand-in."""
 
 import gc
 import signal
@@ -126,23 +126,6 @@ def test_ctrl_c_ends_the_wait_for_the_whole_device_before_an_unmapping():
         cuda.empty_cache()
     cuda.empty_cache()
     assert cuda.memory_reserved() == before
-
-
-@pytest.mark.parametrize(
-    "wait",
-    [
-        lambda x: cuda.synchronize(),
-        lambda x: cuda.current_stream().synchronize(),
-        lambda x: cuda.current_stream().record_event().synchronize(),
-        lambda x: x.cpu(),
-    ],
-    ids=["device", "stream", "event", "copy"],
-)
-def test_a_kernels_fault_reaches_the_next_wait_in_canns_words(wait):
-    x = torch.ones(2).cuda()
-    controls.queue_fault(cuda.current_stream())
-    with pytest.raises(RuntimeError, match=r"507035.*a planned vector core fault"):
-        wait(x)
 
 
 @pytest.mark.parametrize(

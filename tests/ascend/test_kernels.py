@@ -73,3 +73,27 @@ def test_older_chips_decompose_attention_and_never_round_products_to_float16(sta
 )
 def test_tiles_are_converted_by_cann_where_it_can(stand_in, without, converter):
     run_checks(stand_in, "format", without=without, CONVERTER=converter)
+
+
+def test_a_package_for_another_chip_falls_back_with_canns_words(stand_in):
+    code = """
+        import torch, torch_dipu
+        import torch.nn.functional as F
+        def work(x):
+            x = F.rms_norm(F.scaled_dot_product_attention(x, x, x), [8], x[0, 0, 0]).triu()
+            return torch._foreach_exp([x + torch.zeros_like(x)])[0]
+        x = torch.randn(1, 2, 5, 8)
+        for _ in range(2):
+            assert torch.allclose(work(x.cuda()).cpu(), work(x), atol=1e-4)
+    """
+    notices = stand_in(code, STAND_IN_BINARIES=0).stderr
+    answers = {"TriuGetWorkspaceSize": 561103, "RmsNormGetWorkspaceSize": 561003}
+    for call, result in (answers | {"FlashAttentionScore": 561000}).items():
+        assert notices.count(f"aclnn{call} returned {result} (EZ9999") == 1
+    assert "has no binary" in notices
+    assert "CANN" not in stand_in(code, STAND_IN_BINARIES=0, DIPU_ON_FALLBACK="SILENT").stderr
+
+
+@pytest.mark.parametrize("chip", ["Ascend910A", "Ascend310P3"])
+def test_older_chips_pool_on_the_device(stand_in, chip):
+    run_checks(stand_in, "pooling", STAND_IN_CHIP=chip, STAND_IN_DELAY_US=0)

@@ -103,7 +103,7 @@ def test_cann_starts_at_first_use_and_is_finalised_by_who_started_it(stand_in, i
         from tests.ascend.controls import library
         library.stand_in_report_at_exit()
         import torch, torch_dipu
-        assert not library.stand_in_is_initialized()
+        assert torch.cuda.is_available() and not library.stand_in_is_initialized()
         assert {is_first} or library.aclInit(None) == 0
         x = torch.ones(4, device="cuda", requires_grad=True)
         assert not library.aclGetRecentErrMsg()
@@ -111,3 +111,15 @@ def test_cann_starts_at_first_use_and_is_finalised_by_who_started_it(stand_in, i
         (x * x).to(1).sum().backward()
     """
     assert stand_in(code, finalizes=True).stdout == ("finalised\n" if is_first else "running\n")
+
+
+def test_a_process_that_has_only_counted_can_fork_users_of_the_device(stand_in):
+    code = """
+        import os, torch, torch_dipu
+        assert torch.cuda.device_count() == 2
+        child = os.fork()
+        if child != 0:
+            assert os.waitpid(child, 0)[1] == 0
+        print((torch.ones(1, device="cuda") + 1).item(), flush=True)
+    """
+    assert stand_in(code).stdout == "2.0\n2.0\n"

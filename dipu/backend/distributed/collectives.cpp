@@ -196,10 +196,7 @@ WorkPointer ProcessGroupDicl::alltoall_base(Tensor& output, Tensor& input,
   const std::vector<int64_t> sent = request.counts(input, input_splits);
   request.require(received[rank_] == sent[rank_], "this rank would send itself ", sent[rank_],
                   " elements, but receive ", received[rank_], ".");
-  request.add([=](Plan& plan) {
-    plan.send_pieces(input, sent);
-    plan.receive_pieces(output, received);
-  });
+  request.add([=](Plan& plan) { plan.all_to_all(output, received, input, sent); });
   return request.submit();
 }
 

@@ -86,6 +86,10 @@ std::optional<DipuMeetingPoint> share_meeting_point(c10d::Store& store, const De
     DipuMeetingPoint point;
   } answer{};
   const Vendor& vendor = device.vendor();
+  if (const auto set_timeout = vendor->collectives->set_timeout) {
+    vendor.call("set up collectives", set_timeout, device.ordinal(),
+                std::max(timeout, Timeout::zero()).count());
+  }
   if (rank == 0) {
     answer.status =
         vendor->collectives->meeting_point(device.ordinal(), &answer.point, &answer.error);

@@ -11,7 +11,10 @@ std::exception_ptr Health::fail(const std::string& message, Cause cause, bool sp
   if (has_failed()) return error_;
   error_ = std::make_exception_ptr(
       c10::DistBackendError(message + " The process group cannot be used any more.", nullptr));
-  if (spoils_results) start_failing_waits(error_);
+  const auto end_all_work = [&] {
+    for (const auto& [owner, end_work] : endings_) end_work();
+  };
+  spoils_results ? start_failing_waits(error_, end_all_work) : end_all_work();
   cause_ = cause;
   return error_;
 }
@@ -28,6 +31,16 @@ void Health::check_once() {
 
 void Health::forgive() {
   if (has_failed() && !is_told_.exchange(true)) stop_failing_waits(error_);
+}
+
+void Health::on_failure(const void* owner, std::function<void()> end_work) {
+  const std::scoped_lock lock(mutex_);
+  endings_[owner] = std::move(end_work);
+}
+
+void Health::forget(const void* owner) {
+  const std::scoped_lock lock(mutex_);
+  endings_.erase(owner);
 }
 
 OnStream::OnStream(Stream& stream)

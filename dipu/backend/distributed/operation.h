@@ -7,6 +7,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -40,8 +41,15 @@ class Health {
   void check_once();
   void forgive();
 
+  // `fail` calls `end_work` before the program can learn of the failure, so that what the program
+  // queues afterwards is not discarded with the rest. It throws nothing.
+  void on_failure(const void* owner, std::function<void()> end_work);
+  // Once this returns, the owner's function is not running and never will.
+  void forget(const void* owner);
+
  private:
   std::mutex mutex_;
+  std::map<const void*, std::function<void()>> endings_;
   std::exception_ptr error_;
   std::atomic<Cause> cause_ = Cause::kNone;
   std::atomic<bool> is_told_ = false;

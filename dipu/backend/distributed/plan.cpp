@@ -101,14 +101,31 @@ void Plan::receive(const Tensor& tensor, int peer, int tag) {
   add_transfer({writing(tensor), peer, /*is_sent=*/false, tag});
 }
 
-void Plan::send_pieces(const Tensor& tensor, c10::IntArrayRef counts) {
-  const std::vector<Tensor> pieces = reading(tensor).split_with_sizes(counts);
-  for (int peer = 0; peer < size_; ++peer) add_transfer({pieces[peer], peer, /*is_sent=*/true});
-}
-
-void Plan::receive_pieces(const Tensor& tensor, c10::IntArrayRef counts) {
-  const std::vector<Tensor> pieces = writing(tensor).split_with_sizes(counts);
-  for (int peer = 0; peer < size_; ++peer) add_transfer({pieces[peer], peer, /*is_sent=*/false});
+void Plan::all_to_all(const Tensor& output, c10::IntArrayRef received, const Tensor& input,
+                      c10::IntArrayRef sent) {
+  const Tensor destination = writing(output);
+  Tensor source = reading(input);
+  if (!abilities_->has_all_to_all()) {
+    const std::vector<Tensor> outgoing = source.split_with_sizes(sent);
+    const std::vector<Tensor> incoming = destination.split_with_sizes(received);
+    for (int peer = 0; peer < size_; ++peer) {
+      add_transfer({outgoing[peer], peer, /*is_sent=*/true});
+      add_transfer({incoming[peer], peer, /*is_sent=*/false});
+    }
+    return;
+  }
+  if (Extent(source).meets(Extent(destination))) source = source.clone();
+  // A rank that has nothing to send or to receive must still take part.
+  const auto not_empty = [](const Tensor& flat) {
+    return flat.numel() > 0 ? flat : flat.new_empty({1});
+  };
+  Step step{
+      .kind = Step::kAllToAll, .source = not_empty(source), .destination = not_empty(destination)};
+  for (int peer = 0; peer < size_; ++peer) {
+    step.sent_bytes.push_back(sent[peer] * source.itemsize());
+    step.received_bytes.push_back(received[peer] * destination.itemsize());
+  }
+  add_step(std::move(step));
 }
 
 void Plan::deliver_own_transfers() {

@@ -26,17 +26,22 @@ class Abilities {
   [[nodiscard]] virtual bool can_reduce(c10::ScalarType dtype, Combine combine) const = 0;
   // Without them, all-gather and reduce-scatter are made of transfers.
   [[nodiscard]] virtual bool has_sharded_steps() const = 0;
+  // So is all-to-all without this.
+  [[nodiscard]] virtual bool has_all_to_all() const { return false; }
 };
 
 // Here and in `Transfer`, tensors are flat, contiguous and not empty.
 struct Step {
-  enum Kind : uint8_t { kAllReduce, kReduce, kReduceScatter, kBroadcast, kAllGather };
+  enum Kind : uint8_t { kAllReduce, kReduce, kReduceScatter, kBroadcast, kAllGather, kAllToAll };
 
   Kind kind;
   at::Tensor source;       // Undefined if this rank gives nothing.
   at::Tensor destination;  // Undefined if it gets nothing. In a reduction in place, the source.
   Combine combine = Combine::kSum;
   int root = 0;
+  // For all-to-all: the bytes of each rank's piece of the source, and of the destination.
+  std::vector<uint64_t> sent_bytes;
+  std::vector<uint64_t> received_bytes;
 
   [[nodiscard]] const at::Tensor& buffer() const { return source.defined() ? source : destination; }
 };
@@ -85,9 +90,9 @@ class Plan {
   // A rank may send to itself, if the same plan receives it.
   void send(const at::Tensor& tensor, int peer, int tag = kCollectiveTag);
   void receive(const at::Tensor& tensor, int peer, int tag = kCollectiveTag);
-  // Each rank's piece of the tensor has so many elements.
-  void send_pieces(const at::Tensor& tensor, c10::IntArrayRef counts);
-  void receive_pieces(const at::Tensor& tensor, c10::IntArrayRef counts);
+  // The counts are the elements in each rank's piece of the tensor before them.
+  void all_to_all(const at::Tensor& output, c10::IntArrayRef received, const at::Tensor& input,
+                  c10::IntArrayRef sent);
 
   // A sum of sparse tensors is no plain step. It is for the one channel that knows it.
   void add_sparse(const at::Tensor& tensor) { sparse_.push_back(tensor); }

@@ -1,4 +1,6 @@
 // A communicator of the vendor's. Its work is queued on a stream, so the host does not wait.
+#include <ATen/Context.h>
+
 #include <deque>
 #include <thread>
 
@@ -26,9 +28,16 @@ class VendorChannel final : public Channel {
         vendor_(&device.vendor()),
         group_(device.vendor()->collectives),
         stream_(&pool_stream(device, options_.stream_priority)) {
-    vendor_->call("create a communicator", group_->communicator_create, device.ordinal(), &point,
-                  options_.rank, options_.size, &communicator_);
-    if (device.is_asynchronous()) watchdog_ = std::thread([this] { watch(); });
+    if (options_.is_pair && group_->pair_create != nullptr) {
+      vendor_->call("create a communicator", group_->pair_create, device.ordinal(), &point,
+                    options_.rank, &communicator_);
+    } else {
+      vendor_->call("create a communicator", group_->communicator_create, device.ordinal(), &point,
+                    options_.rank, options_.size, &communicator_);
+    }
+    if (!device.is_asynchronous()) return;
+    watchdog_ = std::thread([this] { watch(); });
+    options_.health->on_failure(this, [this] { abandon(); });
   }
 
   ~VendorChannel() override { stop(); }
@@ -42,22 +51,34 @@ class VendorChannel final : public Channel {
 
   [[nodiscard]] bool has_sharded_steps() const override { return true; }
 
+  [[nodiscard]] bool has_all_to_all() const override {
+    DipuError ignored;
+    return group_->all_to_all != nullptr && group_->can_all_to_all != nullptr &&
+           group_->can_all_to_all(stream_->device().ordinal(), &ignored) == DIPU_OK;
+  }
+
   Stream& stream_for(Device& /*device*/) override { return *stream_; }
 
   void run(Plan plan, const Call& call, const std::shared_ptr<Operation>& operation) override {
     TORCH_CHECK_NOT_IMPLEMENTED(plan.sparse().empty(), "The collectives of ", (*vendor_)->name,
                                 " take no sparse tensors. Use dense ones, or a \"gloo\" group.");
     Event end(stream_->device());
-    try {
+    std::string failure;
+    {
       const MemoryAccess access;
       const std::scoped_lock lock(communicator_mutex_);
       options_.health->check();
       TORCH_CHECK(!is_destroyed_, "The process group has been destroyed.");
-      for (const Step& step : plan.steps()) queue(step);
-      queue(plan.transfers());
-      end.record(*stream_);
-    } catch (const DeviceError& error) {
-      options_.health->fail(concat(call.name, " failed: ", error.what(), '.'));
+      try {
+        queue(plan);
+        end.record(*stream_);
+      } catch (const DeviceError& error) {
+        failure = concat(call.name, " failed: ", error.what(), '.');
+      }
+      if (is_abandoned_) abandon();  // The group failed meanwhile, and this work came too late.
+    }
+    if (!failure.empty() || is_abandoned_) {
+      options_.health->fail(failure);  // It waits for a failure that is under way, and keeps that.
       options_.health->check();
     }
     if (stream_->device().is_asynchronous()) {
@@ -89,6 +110,15 @@ class VendorChannel final : public Channel {
     Clock::time_point start;
   };
 
+  void queue(const Plan& plan) const {
+    if (group_->set_deterministic != nullptr) {
+      vendor_->call("choose deterministic collectives", group_->set_deterministic, communicator_,
+                    at::globalContext().deterministicAlgorithms() ? 1 : 0);
+    }
+    for (const Step& step : plan.steps()) queue(step);
+    queue(plan.transfers());
+  }
+
   void queue(const Step& step) const {
     const at::Tensor& buffer = step.buffer();
     const auto call = [&](const char* action, auto function, auto... arguments) {
@@ -111,6 +141,9 @@ class VendorChannel final : public Channel {
       case Step::kAllGather:
         return call("all-gather", group_->all_gather, address_of(step.destination),
                     address_of(step.source), step.source.nbytes());
+      case Step::kAllToAll:
+        return call("all-to-all", group_->all_to_all, address_of(step.destination),
+                    step.received_bytes.data(), address_of(step.source), step.sent_bytes.data());
     }
   }
 
@@ -152,12 +185,21 @@ class VendorChannel final : public Channel {
       if (!options_.health->has_failed()) inspect();
       if (options_.health->has_failed()) {
         lock.unlock();
-        destroy();  // This frees the stream.
+        destroy();
         lock.lock();
         pending_.clear();
       }
       if (is_closing_) changed_.notify_all();
       changed_.wait_for(lock, is_closing_ ? std::chrono::milliseconds(1) : kWatchInterval);
+    }
+  }
+
+  // It takes no lock, since `run` may be blocked behind the very work that this ends.
+  void abandon() {
+    is_abandoned_ = true;
+    DipuError ignored;  // The group's own failure is the one to report.
+    if (group_->communicator_abort != nullptr) {
+      group_->communicator_abort(communicator_, stream_->native(), &ignored);
     }
   }
 
@@ -180,6 +222,7 @@ class VendorChannel final : public Channel {
     }
     changed_.notify_all();
     if (watchdog.joinable()) watchdog.join();
+    options_.health->forget(this);
     destroy();
   }
 
@@ -191,6 +234,7 @@ class VendorChannel final : public Channel {
   std::mutex communicator_mutex_;
   DipuCommunicator communicator_ = nullptr;
   bool is_destroyed_ = false;
+  std::atomic<bool> is_abandoned_ = false;
 
   std::mutex mutex_;
   std::condition_variable changed_;

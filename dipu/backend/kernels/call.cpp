@@ -21,6 +21,8 @@ int32_t program_allows_tf32(int32_t kind) {
   return precision == at::Float32Precision::TF32 ? 1 : 0;
 }
 
+int32_t program_is_deterministic() { return at::globalContext().deterministicAlgorithms() ? 1 : 0; }
+
 [[gnu::flatten]] DipuValue describe_in(DipuTensor* described, const at::Tensor& tensor,
                                        bool is_written) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
@@ -97,7 +99,8 @@ KernelCall::KernelCall(const DipuKernel* listed, Stream& on, size_t arguments, s
                      });
                    },
                .parallel_for = backend::parallel_for,
-               .allows_tf32 = program_allows_tf32},
+               .allows_tf32 = program_allows_tf32,
+               .is_deterministic = program_is_deterministic},
       stream_(&on),
       arguments_(make<DipuValue>(arguments + results + DIPU_STATE_RESULTS)) {
   std::fill_n(arguments_, arguments + results, DipuValue{});

@@ -88,6 +88,11 @@ constexpr auto kTable = std::to_array<Setting>({
      .type = kBoolean,
      .default_value = "false",
      .meaning = "The same, only for `ascend`."},
+    {.name = "DIPU_ASCEND_CHECK_INDICES",
+     .type = kBoolean,
+     .default_value = "true",
+     .meaning = "On `ascend`, [an index out of range](ascend-ops.md#indices) is an error, as on "
+                "CUDA. `false` saves the launches, and such an index then gives wrong results."},
     {.name = "DIPU_DUMP_OP_ARGS",
      .type = kInteger,
      .meaning = "[What to print](op-tools.md#printing-each-op): 0 the ops that fall back, 1 every "

@@ -314,6 +314,9 @@ typedef struct DipuCall {
                        void (*body)(void* context, int64_t begin, int64_t end), void* context);
   /* 1 if the program now allows TF32, or a type as precise, for this DipuProductKind. Else 0. */
   int32_t (*allows_tf32)(int32_t kind);
+  /* 1 if the program now asks for deterministic algorithms, else 0. A kernel then gives the same
+   * bits for the same inputs on every run, or declines. */
+  int32_t (*is_deterministic)(void);
 } DipuCall;
 
 enum {
@@ -473,7 +476,8 @@ typedef struct DipuCollectiveGroup {
   /* Joins as one of `size` ranks, and may block until all have. */
   DipuStatus (*communicator_create)(int32_t device, const DipuMeetingPoint* point, int32_t rank,
                                     int32_t size, DipuCommunicator* communicator, DipuError* error);
-  /* Work is still queued only after a failure or a timeout, and should then be ended. */
+  /* Work is still queued only after a failure or a timeout. Unless `communicator_abort` has ended
+   * it, this should. */
   DipuStatus (*communicator_destroy)(DipuCommunicator communicator, DipuError* error);
   /* Fails if the communicator has broken, as by the death of a rank. Does not wait, and may be
    * called at the same time as the functions below. */
@@ -502,6 +506,32 @@ typedef struct DipuCollectiveGroup {
    * in one direction match in order. dipu makes gather, scatter and all-to-all out of this. */
   DipuStatus (*exchange)(DipuCommunicator communicator, DipuStream stream,
                          const DipuTransfer* transfers, size_t count, DipuError* error);
+
+  /* Each of the rest is optional. */
+
+  /* Comes before every rank's `meeting_point` and `communicator_create`. dipu times out queued work
+   * itself, so the library's own limits should be no shorter than this one. 0: no limit. */
+  DipuStatus (*set_timeout)(int32_t device, uint64_t milliseconds, DipuError* error);
+  /* Like `communicator_create`, for two ranks that will call nothing but `exchange`. A program may
+   * have many of these, so they should take little memory. */
+  DipuStatus (*pair_create)(int32_t device, const DipuMeetingPoint* point, int32_t rank,
+                            DipuCommunicator* communicator, DipuError* error);
+  /* The group has failed: ends its work on `stream`, if there is any. Other work that is queued on
+   * the device may be discarded with it, and its events have then passed. If that cannot be done,
+   * later waits answer DIPU_DEVICE_LOST. It comes before the program learns of the failure, perhaps
+   * more than once, and perhaps at the same time as any call but `communicator_destroy`. */
+  DipuStatus (*communicator_abort)(DipuCommunicator communicator, DipuStream stream,
+                                   DipuError* error);
+  /* Comes before each call's work, with DipuCall's `is_deterministic`. */
+  DipuStatus (*set_deterministic)(DipuCommunicator communicator, int32_t is_on, DipuError* error);
+  /* DIPU_OK if the next function works on this device, else DIPU_UNSUPPORTED. */
+  DipuStatus (*can_all_to_all)(int32_t device, DipuError* error);
+  /* Each buffer has a piece for every rank, this one included, in order and with no gaps. The two
+   * arrays have the bytes of those pieces, which may be 0. The buffers lie apart, and are not NULL.
+   */
+  DipuStatus (*all_to_all)(DipuCommunicator communicator, DipuStream stream, void* destination,
+                           const uint64_t* received_bytes, const void* source,
+                           const uint64_t* sent_bytes, DipuError* error);
 } DipuCollectiveGroup;
 
 /* ---- Checks ----

@@ -1,6 +1,7 @@
 // Initialisation, devices, their contexts and peers.
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 
@@ -16,6 +17,7 @@ constexpr int kMostDevices = 16;
 struct Context {
   std::atomic<int> references = 0;
   std::atomic<bool> saturates = true;
+  std::atomic<bool> is_deterministic = false;
   std::array<std::atomic<bool>, kMostDevices> reaches{};
 };
 
@@ -23,6 +25,7 @@ std::array<Context, kMostDevices> contexts;
 std::atomic<simulator::Machine*> the_machine = nullptr;
 std::atomic<pid_t> initializer = 0;
 std::atomic<bool> is_finalized = false;
+std::atomic<bool> is_process_deterministic = false;
 thread_local int32_t thread_device = -1;
 
 // Ids ascend, and the list ends at the first that is wrong or is followed by a stray character.
@@ -63,6 +66,11 @@ Context& context_of(int32_t device) {
   return contexts[device];
 }
 
+bool is_on(int32_t parameter, int64_t value) {
+  require(parameter == 0 && (value == 0 || value == 1), kBadParameter, "it is not modelled");
+  return value == 1;
+}
+
 bool has_peers() { return option("STAND_IN_PEERS", 1) != 0; }
 
 }  // namespace
@@ -84,6 +92,10 @@ int32_t current_device() {
 bool saturates(int32_t device) { return context_of(device).saturates; }
 bool reaches(int32_t device, int32_t peer) { return context_of(device).reaches.at(peer); }
 
+bool is_deterministic() {
+  return is_process_deterministic && contexts[current_device()].is_deterministic;
+}
+
 extern "C" {
 
 Code aclInit(const char* /*config*/) {
@@ -99,6 +111,8 @@ Code aclFinalize() {
   return answer(__func__, [] {
     require(!is_finalized, kRepeatedFinalize, "ACL is finalised already");
     report_faults();
+    require(std::ranges::none_of(contexts, [](const Context& it) { return it.references > 0; }),
+            kBadParameter, "a device has not been reset");
     is_finalized = true;
   });
 }
@@ -113,10 +127,11 @@ Code aclrtGetVersion(int32_t* major, int32_t* minor, int32_t* patch) {
   });
 }
 
+// It alone works before aclInit.
 Code aclrtGetDeviceCount(uint32_t* count) {
   return answer(__func__, [&] {
-    refuse_unless(machine().device_count() > 0, kNoDevice, "no device is available");
-    *count = machine().device_count();
+    refuse_unless(visible_count() > 0, kNoDevice, "no device is available");
+    *count = visible_count();
   });
 }
 
@@ -130,8 +145,19 @@ Code aclrtSetDevice(int32_t device) {
 Code aclrtResetDevice(int32_t device) {
   return answer(__func__, [&] {
     require(context_of(device).references > 0, kNoContext, "the device was not set");
+    require(context_of(device).references > 1 || !has_streams_or_events(device), kBadParameter,
+            "the device still has streams or events");
     --context_of(device).references;
   });
+}
+
+Code aclrtSetSysParamOpt(int32_t parameter, int64_t value) {
+  return answer(__func__, [&] { is_process_deterministic = is_on(parameter, value); });
+}
+
+Code aclrtCtxSetSysParamOpt(int32_t parameter, int64_t value) {
+  return answer(__func__,
+                [&] { contexts[current_device()].is_deterministic = is_on(parameter, value); });
 }
 
 Code aclrtGetDevice(int32_t* device) {

@@ -1,4 +1,5 @@
 // HCCL, as Atlas A2 has it. Every call is a set of sends and receives on the caller's stream.
+#include <algorithm>
 #include <cstring>
 #include <future>
 
@@ -12,6 +13,7 @@ constexpr Code kHcclParameter = 1;
 constexpr Code kHcclPointer = 2;
 constexpr Code kHcclUnsupported = 5;
 constexpr Code kHcclRuntime = 15;
+constexpr Code kHcclTryAgain = 20;
 constexpr Code kHcclRemote = 21;
 constexpr Code kHcclOutOfMemory = 24;
 
@@ -33,12 +35,16 @@ struct Communicator {
   std::shared_ptr<Mesh> mesh;
   void* buffer;
   size_t buffer_bytes;
+  bool is_deterministic;
+  size_t calls = 0;
 };
 
 struct Communicators {
   std::mutex mutex;
   std::map<const void*, std::unique_ptr<Communicator>> alive;
   std::array<std::mutex, 16> joining;  // By device.
+  bool is_deterministic = false;       // For new ones.
+  std::atomic<bool> has_network_error = false;
 };
 
 Communicators& communicators() {
@@ -51,6 +57,13 @@ Communicator communicator_of(const void* handle) {
   const auto found = communicators().alive.find(handle);
   require(found != communicators().alive.end(), kHcclPointer, "the communicator is not alive");
   return *found->second;
+}
+
+Communicator for_next_call(const void* handle) {
+  Communicator communicator = communicator_of(handle);
+  const std::scoped_lock lock(communicators().mutex);
+  ++communicators().alive.at(handle)->calls;
+  return communicator;
 }
 
 // With HCCL's codes in the place of the runtime's.
@@ -102,11 +115,14 @@ class Exchange {
   static void enqueue(const std::shared_ptr<Exchange>& it, Stream& stream) {
     require(stream.device == it->communicator_.device, kHcclParameter,
             "the stream is not of the communicator's device");
-    machine().launch(stream.device, stream.queue.get(), it->name_, accesses(it->sends_, false),
-                     [it](const simulator::Memory::View& memory) { it->load(memory); });
-    stream.queue->queue().push([it] { it->meet(); });
-    machine().launch(stream.device, stream.queue.get(), it->name_, accesses(it->receives_, true),
-                     [it](const simulator::Memory::View& memory) { it->store(memory); });
+    it->vary_the_order();
+    queue_kernel(stream, it->name_, accesses(it->sends_, false),
+                 [it](const simulator::Memory::View& memory) { it->load(memory); });
+    stream.queue->queue().push([it, &stream, aborts = stream.aborts.load()] {
+      it->meet([&] { return stream.aborts != aborts; });
+    });
+    queue_kernel(stream, it->name_, accesses(it->receives_, true),
+                 [it](const simulator::Memory::View& memory) { it->store(memory); });
   }
 
  private:
@@ -146,6 +162,16 @@ class Exchange {
     return terms;
   }
 
+  // With STAND_IN_UNORDERED, each reduction that is not deterministic starts with another rank.
+  void vary_the_order() {
+    if (reduction_ == kNoReduction || receives_.empty() || communicator_.is_deterministic ||
+        option("STAND_IN_UNORDERED", 0) == 0) {
+      return;
+    }
+    const auto first = static_cast<ptrdiff_t>(communicator_.calls % receives_.size());
+    std::ranges::rotate(receives_, receives_.begin() + first);
+  }
+
   void load(const simulator::Memory::View& memory) {
     for (Transfer& each : sends_) {
       if (each.count == 0) continue;
@@ -162,20 +188,20 @@ class Exchange {
     throw simulator::Fault("a rank receives from itself what it does not send");
   }
 
-  void meet() {
+  void meet(const Mesh::IsAborted& is_aborted) {
     try {
       Mesh* mesh = communicator_.mesh.get();
       std::vector<std::future<void>> running;
       for (Transfer& each : sends_) {
         if (each.peer == rank()) continue;
         running.push_back(std::async(std::launch::async, [&, mesh] {
-          mesh->send(channel_, each.peer, terms_of(each), each.bytes);
+          mesh->send(channel_, each.peer, terms_of(each), each.bytes, is_aborted);
         }));
       }
       for (Transfer& each : receives_) {
         running.push_back(std::async(std::launch::async, [&, mesh] {
           if (each.peer == rank()) return receive_from_self(each);
-          mesh->receive(channel_, each.peer, terms_of(each), each.bytes);
+          mesh->receive(channel_, each.peer, terms_of(each), each.bytes, is_aborted);
         }));
       }
       for (auto& each : running) each.get();
@@ -212,7 +238,7 @@ Code exchange(const char* function, void* communicator, void* stream,
               const std::function<void(Exchange&)>& describe) {
   return reply(function, [&] {
     require(stream != nullptr, kHcclPointer, "the stream is null");
-    const auto call = std::make_shared<Exchange>(function, communicator_of(communicator));
+    const auto call = std::make_shared<Exchange>(function, for_next_call(communicator));
     describe(*call);
     Exchange::enqueue(call, stream_of(stream));
   });
@@ -253,6 +279,37 @@ Code transfer_one(const char* function, const BatchItem& item, void* communicato
   });
 }
 
+// The part of HcclCommConfig that its first version had.
+struct ConfigStart {
+  size_t size;
+  uint32_t magic;
+  uint32_t version;
+  uint64_t reserved;
+  uint32_t buffer_mib;
+  uint32_t deterministic;
+};
+
+// It takes a buffer for sending and one for receiving.
+void* join(uint32_t size, const char* info, uint32_t rank, size_t buffer_mib) {
+  const int32_t device = current_device();
+  std::string name(info + kRootInfoBytes - kRootNameBytes, kRootNameBytes);
+  std::erase(name, '\0');
+  require(name.starts_with(kRootPrefix) && rank < size, kHcclParameter,
+          "the root info is not whole, or the rank is too high");
+  const std::unique_lock joining(communicators().joining.at(device), std::try_to_lock);
+  require(joining.owns_lock(), kHcclParameter, "two communicators join at once on one device");
+  const auto mesh = std::make_shared<Mesh>(name, rank, size);
+  const size_t bytes = 2 * (buffer_mib << 20);
+  void* buffer = machine().allocate(device, bytes);
+  const std::scoped_lock lock(communicators().mutex);
+  auto joined = std::make_unique<Communicator>(
+      Communicator{device, rank, size, mesh, buffer, bytes, communicators().is_deterministic});
+  void* handle = joined.get();
+  communicators().alive[handle] = std::move(joined);
+  add_live(Handle::kCommunicator, 1);
+  return handle;
+}
+
 }  // namespace
 
 extern "C" {
@@ -264,6 +321,7 @@ const char* HcclGetErrorString(Code code) {
 Code HcclGetRootInfo(char* info) {
   return reply(__func__, [&] {
     current_device();
+    timeouts();
     std::memset(info, 0, kRootInfoBytes);
     std::random_device random;
     const std::string name =
@@ -273,29 +331,25 @@ Code HcclGetRootInfo(char* info) {
 }
 
 Code HcclCommInitRootInfo(uint32_t size, const char* info, uint32_t rank, void** handle) {
+  return reply(__func__, [&] { *handle = join(size, info, rank, option("HCCL_BUFFSIZE", 200)); });
+}
+
+Code HcclCommInitRootInfoConfig(uint32_t size, const char* info, uint32_t rank,
+                                const ConfigStart* config, void** handle) {
   return reply(__func__, [&] {
-    const int32_t device = current_device();
-    std::string name(info + kRootInfoBytes - kRootNameBytes, kRootNameBytes);
-    std::erase(name, '\0');
-    require(name.starts_with(kRootPrefix) && rank < size, kHcclParameter,
-            "the root info is not whole, or the rank is too high");
-    const std::unique_lock joining(communicators().joining.at(device), std::try_to_lock);
-    require(joining.owns_lock(), kHcclParameter, "two communicators join at once on one device");
-    const auto mesh = std::make_shared<Mesh>(name, rank, size);
-    const size_t bytes = static_cast<size_t>(option("HCCL_BUFFSIZE", 200)) << 20;
-    auto joined = std::make_unique<Communicator>(
-        Communicator{device, rank, size, mesh, machine().allocate(device, bytes), bytes});
-    *handle = joined.get();
-    const std::scoped_lock lock(communicators().mutex);
-    communicators().alive[*handle] = std::move(joined);
-    add_live(Handle::kCommunicator, 1);
+    require(config->magic == 0xf0f0f0f0 && config->version >= 1 &&
+                config->size >= sizeof(ConfigStart) && config->buffer_mib >= 1 &&
+                config->buffer_mib <= INT32_MAX && config->deterministic <= 1,
+            kHcclParameter, "the configuration is not one that every release takes");
+    *handle = join(size, info, rank, config->buffer_mib);
   });
 }
 
+// Each call that is queued holds the mesh.
 Code HcclCommDestroy(void* handle) {
   return reply(__func__, [&] {
     const Communicator communicator = communicator_of(handle);
-    communicator.mesh->leave();
+    refuse_unless(communicator.mesh.use_count() == 2, kHcclTryAgain, "it is in use");
     machine().free(communicator.device, communicator.buffer, communicator.buffer_bytes);
     const std::scoped_lock lock(communicators().mutex);
     communicators().alive.erase(handle);
@@ -303,9 +357,28 @@ Code HcclCommDestroy(void* handle) {
   });
 }
 
+// It knows nothing of ranks that die.
 Code HcclGetCommAsyncError(void* handle, Code* error) {
-  return reply(__func__,
-               [&] { *error = communicator_of(handle).mesh->has_lost_a_rank() ? kHcclRemote : 0; });
+  return reply(__func__, [&] {
+    communicator_of(handle);
+    refuse_unless(!std::string_view(chip_name()).starts_with("Ascend950"), kHcclUnsupported,
+                  "this chip has no such query");
+    *error = communicators().has_network_error ? kHcclRemote : 0;
+  });
+}
+
+// It reaches later communicators, and those of the current device.
+Code HcclSetConfig(int32_t setting, int32_t value) {
+  return reply(__func__, [&] {
+    require(setting == 0 && (value == 0 || value == 1), kHcclParameter, "it is not modelled");
+    require(is_a2_or_later(), kHcclUnsupported, "this chip has no such switch");
+    const int32_t device = current_device();
+    const std::scoped_lock lock(communicators().mutex);
+    communicators().is_deterministic = value == 1;
+    for (const auto& [handle, each] : communicators().alive) {
+      if (each->device == device) each->is_deterministic = value == 1;
+    }
+  });
 }
 
 Code HcclAllReduce(void* source, void* destination, uint64_t count, int32_t type, int32_t reduction,
@@ -395,6 +468,11 @@ Code HcclBatchSendRecv(const BatchItem* items, uint32_t count, void* communicato
     for (const BatchItem& item : std::span(items, count)) add_item(call, item);
   });
 }
+
+// For tests.
+void stand_in_break_the_network() { communicators().has_network_error = true; }
+int stand_in_connect_timeout() { return timeouts().connect; }
+int stand_in_execute_timeout() { return timeouts().execute; }
 }
 
 }  // namespace dipu::cann

@@ -129,6 +129,7 @@ void copy(Stream* stream, void* destination, size_t room, const void* source, si
   if (stream != nullptr && (to.place == Place::kPageable || from.place == Place::kPageable)) {
     synchronize(*std::exchange(stream, nullptr));
   }
+  if (stream != nullptr) require_running(stream->device);
   if (stream == nullptr) {
     if (from.device >= 0) require_no_queued_use(from.device, {{source, bytes}, false});
     if (to.device >= 0) require_no_queued_use(to.device, {{destination, bytes}, true});

@@ -20,9 +20,8 @@ struct Greeting {
   uint32_t channel;
 };
 
-// Real HCCL waits longer, but a test should not.
-Clock::time_point deadline_from(const char* setting) {
-  return Clock::now() + std::chrono::seconds(option(setting, 120));
+Clock::time_point deadline_in(int seconds) {
+  return seconds == 0 ? Clock::time_point::max() : Clock::now() + std::chrono::seconds(seconds);
 }
 
 // The name is abstract, so nothing is left in the file system.
@@ -40,10 +39,33 @@ bool becomes(int socket, int16_t events) {
   return poll(&watched, 1, kTick.count()) > 0;
 }
 
+// False if it was aborted.
+bool transfer(int socket, bool is_sent, std::span<char> bytes, const Mesh::IsAborted& is_aborted) {
+  const Clock::time_point deadline = deadline_in(timeouts().execute);
+  while (!bytes.empty() && !is_aborted()) {
+    if (Clock::now() > deadline) throw core_fault("HCCL timed out while waiting for a rank");
+    if (!becomes(socket, is_sent ? POLLOUT : POLLIN)) continue;
+    const ssize_t moved =
+        is_sent ? send(socket, bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL)
+                : recv(socket, bytes.data(), bytes.size(), MSG_DONTWAIT);
+    if (moved > 0) {
+      bytes = bytes.subspan(moved);
+    } else {
+      std::this_thread::sleep_for(kTick);
+    }
+  }
+  return bytes.empty();
+}
+
 }  // namespace
 
+const Timeouts& timeouts() {
+  static const Timeouts read;
+  return read;
+}
+
 Mesh::Mesh(const std::string& name, uint32_t rank, uint32_t size)
-    : outward_(size, {-1, -1, -1}), inward_(outward_) {
+    : outward_(size, {-1, -1}), inward_(outward_) {
   const int listener = open_socket(name, rank, bind);
   require(listener >= 0 && listen(listener, SOMAXCONN) == 0, kBadParameter, "the rank is taken");
   try {
@@ -60,7 +82,7 @@ Mesh::~Mesh() { close_all(); }
 
 void Mesh::connect_all(const std::string& name, uint32_t rank, int listener) {
   const auto size = static_cast<uint32_t>(outward_.size());
-  const auto be_patient = [deadline = deadline_from("HCCL_CONNECT_TIMEOUT")] {
+  const auto be_patient = [deadline = deadline_in(timeouts().connect)] {
     refuse_unless(Clock::now() < deadline, kHcclTimeout, "a rank has not joined in time");
   };
   for (uint32_t peer = 0; peer < size; ++peer) {
@@ -89,47 +111,22 @@ void Mesh::close_all() {
   }
 }
 
-bool Mesh::move(int socket, bool is_sent, std::span<char> bytes) const {
-  const Clock::time_point deadline = deadline_from("HCCL_EXEC_TIMEOUT");
-  while (!bytes.empty() && !has_left_) {
-    if (Clock::now() > deadline) throw core_fault("HCCL timed out while waiting for a rank");
-    if (!becomes(socket, is_sent ? POLLOUT : POLLIN)) continue;
-    const ssize_t moved =
-        is_sent ? ::send(socket, bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL)
-                : recv(socket, bytes.data(), bytes.size(), MSG_DONTWAIT);
-    if (moved > 0) {
-      bytes = bytes.subspan(moved);
-    } else {
-      std::this_thread::sleep_for(kTick);
-    }
-  }
-  return bytes.empty();
-}
-
-void Mesh::send(Channel channel, uint32_t peer, const Terms& terms, std::span<char> bytes) {
+void Mesh::send(Channel channel, uint32_t peer, const Terms& terms, std::span<char> bytes,
+                const IsAborted& is_aborted) {
   Terms expected{};
-  if (!move(outward_[peer][channel], false, expected)) return;
+  if (!transfer(outward_[peer][channel], false, expected, is_aborted)) return;
   if (expected != terms) {
     throw simulator::Fault(std::string("this rank sends for ") + terms.data() + ", and rank " +
                            std::to_string(peer) + " receives for " + expected.data());
   }
-  move(outward_[peer][channel], true, bytes);
+  transfer(outward_[peer][channel], true, bytes, is_aborted);
 }
 
-void Mesh::receive(Channel channel, uint32_t peer, Terms terms, std::span<char> bytes) {
-  if (move(inward_[peer][channel], true, terms)) move(inward_[peer][channel], false, bytes);
-}
-
-void Mesh::leave() {
-  has_left_ = true;
-  for (const auto& sockets : outward_) ::send(sockets[kLifeline], "!", 1, MSG_NOSIGNAL);
-}
-
-bool Mesh::has_lost_a_rank() const {
-  return std::ranges::any_of(inward_, [](const auto& sockets) {
-    char farewell = 0;
-    return recv(sockets[kLifeline], &farewell, 1, MSG_PEEK | MSG_DONTWAIT) == 0;
-  });
+void Mesh::receive(Channel channel, uint32_t peer, Terms terms, std::span<char> bytes,
+                   const IsAborted& is_aborted) {
+  if (transfer(inward_[peer][channel], true, terms, is_aborted)) {
+    transfer(inward_[peer][channel], false, bytes, is_aborted);
+  }
 }
 
 }  // namespace dipu::cann

@@ -68,6 +68,8 @@ simulator::Machine& machine();
 int32_t current_device();
 bool saturates(int32_t device);
 bool reaches(int32_t device, int32_t peer);
+// Whether both the process and the current context ask for it.
+bool is_deterministic();
 
 // ---- Streams, in streams.cpp ----
 
@@ -76,17 +78,28 @@ struct Stream {
   bool saturates;
   std::unique_ptr<simulator::Stream> queue;
   bool has_failure_mode = false;
+  std::atomic<int> aborts = 0;  // Work that was queued at a lower count does nothing.
+  // The books' lock guards these.
+  std::optional<simulator::Fault> fault;
+  std::vector<std::pair<uint64_t, uint64_t>> discarded;  // The positions before and at their ends.
 };
 
 // Refuses a stream of another context. Null is the context's default stream.
 Stream& stream_of(const void* handle);
 void synchronize(Stream& stream);
+// A `core_fault` of the kernel's becomes the stream's, or stops the device.
+void queue_kernel(Stream& stream, const std::string& name,
+                  const std::vector<simulator::Access>& accesses,
+                  simulator::Machine::Kernel kernel);
+// Refuses once a fault has stopped the device.
+void require_running(int32_t device);
+bool has_streams_or_events(int32_t device);
 // Refuses a blocking call's access to memory that queued work may still use.
 void require_no_queued_use(int32_t device, const simulator::Access& access);
 // Refuses if there is a fault that no synchronising call has reported.
 void report_faults();
 
-// What queued work throws when its data is at fault, such as an index out of range.
+// What queued work throws when its data is at fault.
 inline simulator::Fault core_fault(const std::string& cause) {
   return simulator::Fault(cause, DIPU_DEVICE_LOST);
 }

@@ -100,6 +100,26 @@ void check_cube(int64_t mode, DataType type) {
   demand(mode != 0 || type != kFloat || is_a2_or_later(), "this chip's cube has no float32");
 }
 
+// Ops differ in how they report a missing binary: those that are generated from a definition, those
+// that are written by hand, and attention, which notices only at its launch.
+constexpr Code kInnerError = 561000;
+constexpr Code kInnerNull = 561103;
+
+bool is_generated(const Op& op) {
+  const std::string_view name = op.name;
+  return name.starts_with("aclnnRmsNorm") ||
+         (name.starts_with("aclnnForeach") && !name.ends_with("V2"));
+}
+
+bool is_flash_attention(const Op& op) {
+  return std::string_view(op.name).starts_with("aclnnFlash");
+}
+
+void demand_binary(const Op& op, Code code) {
+  static const bool has_binaries = option("STAND_IN_BINARIES", 1) != 0;
+  if (!has_binaries) refuse_unless(false, code, std::string(op.name) + " has no binary");
+}
+
 // ---- Running ----
 
 bool has_16_bits(DataType type) { return type == kFloat16 || type == kBfloat16; }
@@ -287,13 +307,13 @@ void launch(const Plan& plan, char* workspace, uint64_t workspace_bytes, Stream&
             "a tensor or the workspace is not aligned memory of the stream's device");
   }
   require_padding(storages);
-  machine().launch(stream.device, stream.queue.get(), plan.op->name, accesses,
-                   [=, saturates = stream.saturates](const simulator::Memory::View& memory) {
-                     if (workspace_bytes > 0) {
-                       std::memset(memory.at(workspace, workspace_bytes), -1, workspace_bytes);
-                     }
-                     run(plan, saturates, memory);
-                   });
+  queue_kernel(stream, plan.op->name, accesses,
+               [=, saturates = stream.saturates](const simulator::Memory::View& memory) {
+                 if (workspace_bytes > 0) {
+                   std::memset(memory.at(workspace, workspace_bytes), -1, workspace_bytes);
+                 }
+                 run(plan, saturates, memory);
+               });
 }
 
 }  // namespace
@@ -327,6 +347,11 @@ Value rounded(const Value& value, DataType type) {
   if (!has_16_bits(type)) return value;
   const Value narrowed = aten("clone", {value}).to(kFloat).to(type).to(kFloat);
   return value.is_tensor() ? narrowed : Value(narrowed.real());
+}
+
+Value unchecked_index(const Value& index, const Value& tensor, int64_t dimension) {
+  const int64_t size = tensor.sizes().empty() ? 1 : aten("size.int", {tensor, dimension}).integer();
+  return aten("remainder.Scalar", {index.to(kInt64), std::max(size, int64_t{1})});
 }
 
 Body as(const char* name) {
@@ -371,7 +396,9 @@ Code first_phase(const Op& op, const Word* words, uint64_t* workspace_bytes, voi
     for (size_t i = 0; i < op.signature.count; ++i) {
       made.plan.arguments.push_back(read(op.signature.parameters.at(i), words[i], made));
     }
+    made.plan.is_deterministic = is_deterministic();
     *workspace_bytes = made.workspace_bytes = check(made.plan);
+    if (!is_flash_attention(op)) demand_binary(op, is_generated(op) ? kKernelNotFound : kInnerNull);
     const std::scoped_lock lock(executors().mutex);
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the handle is opaque.
     *executor = reinterpret_cast<void*>(++executors().last * alignof(std::max_align_t));
@@ -395,6 +422,7 @@ Code second_phase(const Op& op, void* workspace, uint64_t bytes, void* executor,
     for (const auto& [handle, kind] : descriptors) read_descriptor(handle, kind);
     require(bytes >= workspace_bytes && (workspace != nullptr || bytes == 0), kInvalidArgument,
             "the workspace is missing or too small");
+    demand_binary(op, kInnerError);
     launch(plan, static_cast<char*>(workspace), workspace_bytes, stream_of(stream));
   });
 }

@@ -120,6 +120,7 @@ struct Op;
 struct Plan {
   const Op* op;
   std::vector<Argument> arguments;
+  bool is_deterministic = false;
 
   [[nodiscard]] bool has(size_t index) const { return arguments.at(index).index() != 0; }
   [[nodiscard]] const TensorFacts& tensor(size_t index) const;
@@ -152,6 +153,10 @@ struct Op {
 
 // A number or a tensor, with only the precision of `type` if that has 16 bits.
 Value rounded(const Value& value, DataType type);
+
+// CANN's kernels take an index that is out of range without a word. Here it wraps around the
+// dimension. The result is int64.
+Value unchecked_index(const Value& index, const Value& tensor, int64_t dimension);
 
 // The ATen op, on the inputs in their order.
 Body as(const char* name);

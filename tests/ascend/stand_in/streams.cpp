@@ -1,4 +1,6 @@
-// Streams and events. Faults of queued work surface only where the host synchronises.
+// Streams and events. By default the work after a kernel's fault goes on, and only a wait for that
+// stream reports it, once. Rules that queued work has broken surface at any wait.
+#include <algorithm>
 #include <utility>
 
 #include "tests/ascend/stand_in/model.h"
@@ -14,9 +16,16 @@ constexpr uint32_t kEventSync = 1;
 constexpr uint32_t kEventProgress = 2;
 constexpr uint32_t kEventTimeLine = 8;
 
+// A place in a stream's work.
+struct Record {
+  const Stream* stream = nullptr;
+  uint64_t position = 0;
+};
+
 struct Event {
   uint32_t flags;
   simulator::Event point;
+  Record latest;  // The books' lock guards it.
 };
 
 // A stream is never deleted, so that its handle is not used again.
@@ -28,6 +37,8 @@ struct StreamBooks {
       hosts;  // Blocking calls, to the race check.
   std::map<const void*, std::shared_ptr<Event>> events;
   std::optional<simulator::Fault> unreported;
+  // The devices that stop at a fault, each with the one at which it has.
+  std::map<int32_t, std::optional<simulator::Fault>> stopping;
 };
 
 StreamBooks& stream_books() {
@@ -67,7 +78,51 @@ simulator::Stream& host_of(int32_t device) {
   return *host;
 }
 
-// Keeps a fault for the next synchronising call.
+Record latest_record(const Event& event) {
+  const std::scoped_lock lock(stream_books().mutex);
+  return event.latest;
+}
+
+// Such a record never passes.
+bool was_discarded(const Record& record) {
+  const std::scoped_lock lock(stream_books().mutex);
+  return record.stream != nullptr &&
+         std::ranges::any_of(record.stream->discarded, [&](const auto& stretch) {
+           return record.position > stretch.first && record.position <= stretch.second;
+         });
+}
+
+std::optional<simulator::Fault> fault_that_stopped(int32_t device) {
+  const std::scoped_lock lock(stream_books().mutex);
+  const auto found = stream_books().stopping.find(device);
+  return found != stream_books().stopping.end() ? found->second : std::nullopt;
+}
+
+void keep_fault(Stream& stream, const simulator::Fault& fault) {
+  const std::scoped_lock lock(stream_books().mutex);
+  const auto found = stream_books().stopping.find(stream.device);
+  auto& kept = found != stream_books().stopping.end() ? found->second : stream.fault;
+  if (!kept) kept = fault;
+}
+
+void discard_work(Stream& stream) {
+  simulator::Queue& queue = stream.queue->queue();
+  const uint64_t end = queue.end();
+  uint64_t done = end;
+  while (!queue.reaches(done, {})) --done;
+  queue.push([] {});  // Later records come after the stretch.
+  const std::scoped_lock lock(stream_books().mutex);
+  stream.discarded.emplace_back(done, end);
+  ++stream.aborts;
+}
+
+void forget_stream(const void* handle) {
+  const std::scoped_lock lock(stream_books().mutex);
+  stream_books().streams.erase(handle);
+  add_live(Handle::kStream, -1);
+}
+
+// Keeps a broken rule for the next synchronising call.
 template <typename Point>
 bool has_passed(int32_t device, Point& point, Timeout timeout) {
   simulator::Machine& engine = machine();
@@ -93,7 +148,19 @@ void wait_for(int32_t device, Point& point, int32_t milliseconds, Code on_timeou
   const bool is_done = has_passed(
       device, point, milliseconds < 0 ? kForever : std::chrono::milliseconds(milliseconds));
   throw_unreported();
+  require_running(device);
   refuse_unless(is_done, on_timeout, "the wait timed out");
+}
+
+void wait_for(Stream& stream, int32_t milliseconds) {
+  wait_for(stream.device, *stream.queue, milliseconds, kStreamTimeout);
+  const std::scoped_lock lock(stream_books().mutex);
+  if (const auto fault = std::exchange(stream.fault, {})) throw simulator::Fault(*fault);
+}
+
+void wait_for(Event& event, int32_t milliseconds) {
+  wait_for(event.point.device(), event.point, milliseconds, kEventTimeout);
+  require(!was_discarded(latest_record(event)), kEventTimeout, "the event will never pass");
 }
 
 void create_stream(void** handle) {
@@ -121,7 +188,37 @@ Stream& stream_of(const void* handle) {
   return *stream;
 }
 
-void synchronize(Stream& stream) { wait_for(stream.device, *stream.queue, -1, kStreamTimeout); }
+void synchronize(Stream& stream) { wait_for(stream, -1); }
+
+void queue_kernel(Stream& stream, const std::string& name,
+                  const std::vector<simulator::Access>& accesses,
+                  simulator::Machine::Kernel kernel) {
+  require_running(stream.device);
+  machine().launch(stream.device, stream.queue.get(), name, accesses,
+                   [&stream, aborts = stream.aborts.load(),
+                    kernel = std::move(kernel)](const simulator::Memory::View& memory) {
+                     if (stream.aborts != aborts || fault_that_stopped(stream.device)) return;
+                     try {
+                       kernel(memory);
+                     } catch (const simulator::Fault& fault) {
+                       if (fault.status() != DIPU_DEVICE_LOST) throw;
+                       keep_fault(stream, fault);
+                     }
+                   });
+}
+
+void require_running(int32_t device) {
+  if (const auto fault = fault_that_stopped(device)) throw simulator::Fault(*fault);
+}
+
+bool has_streams_or_events(int32_t device) {
+  const std::scoped_lock lock(stream_books().mutex);
+  return std::ranges::any_of(stream_books().streams,
+                             [&](const auto& each) { return each.second->device == device; }) ||
+         std::ranges::any_of(stream_books().events, [&](const auto& each) {
+           return each.second->point.device() == device;
+         });
+}
 
 void require_no_queued_use(int32_t device, const simulator::Access& access) {
   simulator::Stream& host = host_of(device);
@@ -153,9 +250,24 @@ Code aclrtDestroyStream(void* handle) {
     Stream& stream = stream_of(handle);
     require(has_passed(stream.device, *stream.queue, {}), kBadParameter, "the stream has work");
     stream.queue->queue().close();
-    const std::scoped_lock lock(stream_books().mutex);
-    stream_books().streams.erase(handle);
-    add_live(Handle::kStream, -1);
+    forget_stream(handle);
+  });
+}
+
+Code aclrtDestroyStreamForce(void* handle) {
+  return answer(__func__, [&] {
+    require(handle != nullptr, kInvalidParameter, "the default stream cannot be destroyed");
+    Stream& stream = stream_of(handle);
+    if (!has_passed(stream.device, *stream.queue, {})) discard_work(stream);
+    forget_stream(handle);
+  });
+}
+
+// Queued copies still run.
+Code aclrtStreamAbort(void* handle) {
+  return answer(__func__, [&] {
+    refuse_unless(is_a2_or_later(), kUnsupported, "this chip cannot abort a stream");
+    discard_work(stream_of(handle));
   });
 }
 
@@ -164,6 +276,9 @@ Code aclrtSetStreamFailureMode(void* handle, uint64_t mode) {
     require(mode <= 1, kBadParameter, "there is no such failure mode");
     require(!std::exchange(stream_of(handle).has_failure_mode, true), kBadParameter,
             "a stream's failure mode is set once");
+    const int32_t device = current_device();
+    const std::scoped_lock lock(stream_books().mutex);
+    if (mode == 1) stream_books().stopping.try_emplace(device);  // It holds for the whole context.
   });
 }
 
@@ -171,6 +286,7 @@ Code aclrtStreamQuery(void* handle, int32_t* status) {
   return answer(__func__, [&] {
     Stream& stream = stream_of(handle);
     *status = has_passed(stream.device, *stream.queue, {}) ? 0 : 1;
+    require_running(stream.device);
   });
 }
 
@@ -179,10 +295,7 @@ Code aclrtSynchronizeStream(void* handle) {
 }
 
 Code aclrtSynchronizeStreamWithTimeout(void* handle, int32_t milliseconds) {
-  return answer(__func__, [&] {
-    Stream& stream = stream_of(handle);
-    wait_for(stream.device, *stream.queue, milliseconds, kStreamTimeout);
-  });
+  return answer(__func__, [&] { wait_for(stream_of(handle), milliseconds); });
 }
 
 Code aclrtSynchronizeDevice() {
@@ -212,10 +325,15 @@ Code aclrtDestroyEvent(void* handle) {
   });
 }
 
-Code aclrtRecordEvent(void* event, void* handle) {
+Code aclrtRecordEvent(void* event_handle, void* handle) {
   return answer(__func__, [&] {
     Stream& stream = stream_of(handle);
-    machine().record(stream.device, event_of(event)->point, *stream.queue);
+    const auto event = event_of(event_handle);
+    require_running(stream.device);
+    machine().record(stream.device, event->point, *stream.queue);
+    const Record record{&stream, stream.queue->queue().end()};
+    const std::scoped_lock lock(stream_books().mutex);
+    event->latest = record;
   });
 }
 
@@ -230,29 +348,36 @@ Code aclrtStreamWaitEvent(void* handle, void* event_handle) {
     require((event->flags & kEventSync) != 0, kBadParameter, "the event lacks ACL_EVENT_SYNC");
     require(event->point.device() == stream.device, kUnsupported,
             "a wait for another device's event is not reliable");
+    require_running(stream.device);
+    const Record record = latest_record(*event);
+    const bool is_over =
+        record.stream == nullptr ||
+        (record.stream->queue->queue().reaches(record.position, {}) && !was_discarded(record));
     machine().wait(stream.device, *stream.queue, event->point);
+    if (is_over) return;
+    stream.queue->queue().push([&stream, record, aborts = stream.aborts.load()] {
+      while (was_discarded(record) && stream.aborts == aborts) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      }
+    });
   });
 }
 
 Code aclrtQueryEventStatus(void* handle, int32_t* status) {
   return answer(__func__, [&] {
     const auto event = event_of(handle);
-    *status = has_passed(event->point.device(), event->point, {}) ? 1 : 0;
+    const bool is_reached = has_passed(event->point.device(), event->point, {});
+    *status = is_reached && !was_discarded(latest_record(*event)) ? 1 : 0;
+    require_running(event->point.device());
   });
 }
 
 Code aclrtSynchronizeEvent(void* handle) {
-  return answer(__func__, [&] {
-    const auto event = event_of(handle);
-    wait_for(event->point.device(), event->point, -1, kEventTimeout);
-  });
+  return answer(__func__, [&] { wait_for(*event_of(handle), -1); });
 }
 
 Code aclrtSynchronizeEventWithTimeout(void* handle, int32_t milliseconds) {
-  return answer(__func__, [&] {
-    const auto event = event_of(handle);
-    wait_for(event->point.device(), event->point, milliseconds, kEventTimeout);
-  });
+  return answer(__func__, [&] { wait_for(*event_of(handle), milliseconds); });
 }
 
 Code aclrtEventElapsedTime(float* milliseconds, void* start, void* end) {
@@ -280,9 +405,8 @@ void stand_in_resume_soon(void* stream) {
 int stand_in_saturates(void* stream) { return named_stream(stream).saturates ? 1 : 0; }
 
 void stand_in_queue_fault(void* handle) {
-  Stream& stream = named_stream(handle);
-  machine().launch(stream.device, stream.queue.get(), "a fault", {},
-                   [](const auto& /*memory*/) { throw core_fault("a planned vector core fault"); });
+  queue_kernel(named_stream(handle), "a fault", {},
+               [](const auto& /*memory*/) { throw core_fault("a planned vector core fault"); });
 }
 }
 

@@ -22,6 +22,12 @@ void demand_no_dilation(const Plan& plan) {
          "only a dilation of 1 is supported");
 }
 
+template <size_t dilation>
+void demand_real_indices(const Plan& plan) {
+  demand(is_a2_or_later(), "this chip supports no data type");
+  demand_no_dilation<dilation>(plan);
+}
+
 // A mask has a shape of its own, and means nothing to the caller. This one holds a digest of the
 // indices, by which the backward knows that it was given the forward's.
 Value mask_of(const Value& indices, const Shape& kernel) {
@@ -74,11 +80,12 @@ void demand_average(const Plan& plan) {
 
 }  // namespace
 
-ACLNN(MaxPool2dWithIndices, max_pool(kInt32), as("max_pool2d_with_indices"), demand_no_dilation<4>);
+ACLNN(MaxPool2dWithIndices, max_pool(kInt32), as("max_pool2d_with_indices"),
+      demand_real_indices<4>);
 ACLNN(MaxPool2dWithMask, max_pool(kInt8), pool_with_mask, demand_no_dilation<4>);
 ACLNN(
     MaxPool2dWithIndicesBackward, max_pool_backward(only(kFloat), in(only(kInt32))),
-    [](const Call& c) { return max_pool_gradient(c, c[2]); }, demand_no_dilation<6>);
+    [](const Call& c) { return max_pool_gradient(c, c[2]); }, demand_real_indices<6>);
 ACLNN(MaxPool2dWithMaskBackward, max_pool_backward(kFloats, in(only(kInt8), kSteering)),
       gradient_by_mask, demand_no_dilation<6>);
 

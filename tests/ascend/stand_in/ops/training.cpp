@@ -89,14 +89,21 @@ void demand_gamma(const Plan& plan) {
          "a tensor has too few dimensions");
 }
 
+Value classes(const Value& targets, const Value& scores, const Value& ignored) {
+  const Value given = targets.to(kInt64);
+  return aten("where.self",
+              {aten("eq.Scalar", {given, ignored}), given, unchecked_index(given, scores, -1)});
+}
+
 // With no reduction, the total weight is not written.
 Value nll_loss(const Call& c) {
-  const Value result = aten("nll_loss_forward", {c[0], c[1].to(kInt64), c[2], c[3], c[4]});
+  const Value result =
+      aten("nll_loss_forward", {c[0], classes(c[1], c[0], c[4]), c[2], c[3], c[4]});
   return Values{result[0], c[3].integer() != 0 ? result[1] : Value()};
 }
 
 Value nll_loss_backward(const Call& c) {
-  return aten("nll_loss_backward", {c[0], c[1], c[2].to(kInt64), c[3], c[4], c[5], c[6]});
+  return aten("nll_loss_backward", {c[0], c[1], classes(c[2], c[1], c[5]), c[3], c[4], c[5], c[6]});
 }
 
 // `step` counts the steps before this one, as in Huawei's kernel, and is left as it is.
