@@ -22,6 +22,12 @@ void demand_no_dilation(const Plan& plan) {
          "only a dilation of 1 is supported");
 }
 
+template <size_t dilation>
+void demand_real_indices(const Plan& plan) {
+  demand(is_a2_or_later(), "this chip supports no data type");
+  demand_no_dilation<dilation>(plan);
+}
+
 // A mask has a shape of its own, and means nothing to the caller. This one holds a digest of the
 // indices, by which the backward knows that it was given the forward's.
 Value mask_of(const Value& indices, const Shape& kernel) {
@@ -58,6 +64,14 @@ Body averaged(const char* name) {
   };
 }
 
+// Chips with no kernel for it multiply float16 matrices, unless the result is one mean.
+Value adaptive_pool(const Call& c) {
+  const Value pooled = aten("_adaptive_avg_pool2d", c.inputs());
+  const bool has_kernel =
+      is_a2_or_later() || std::string_view(chip_name()).starts_with("Ascend310P");
+  return has_kernel || c.plan.ints(1) == Shape{1, 1} ? pooled : rounded(pooled, kFloat16);
+}
+
 void demand_average(const Plan& plan) {
   demand(product(plan.tensor(0).sizes) > 0, "the tensor is empty");
   demand(plan.integer(7) != 3 && (plan.integer(7) != 1 || plan.tensor(0).type != kFloat),
@@ -66,15 +80,16 @@ void demand_average(const Plan& plan) {
 
 }  // namespace
 
-ACLNN(MaxPool2dWithIndices, max_pool(kInt32), as("max_pool2d_with_indices"), demand_no_dilation<4>);
+ACLNN(MaxPool2dWithIndices, max_pool(kInt32), as("max_pool2d_with_indices"),
+      demand_real_indices<4>);
 ACLNN(MaxPool2dWithMask, max_pool(kInt8), pool_with_mask, demand_no_dilation<4>);
 ACLNN(
     MaxPool2dWithIndicesBackward, max_pool_backward(only(kFloat), in(only(kInt32))),
-    [](const Call& c) { return max_pool_gradient(c, c[2]); }, demand_no_dilation<6>);
+    [](const Call& c) { return max_pool_gradient(c, c[2]); }, demand_real_indices<6>);
 ACLNN(MaxPool2dWithMaskBackward, max_pool_backward(kFloats, in(only(kInt8), kSteering)),
       gradient_by_mask, demand_no_dilation<6>);
 
-ACLNN(AdaptiveAvgPool2d, takes(kPooled, kInts, out(kSame, kImage)), as("_adaptive_avg_pool2d"));
+ACLNN(AdaptiveAvgPool2d, takes(kPooled, kInts, out(kSame, kImage)), adaptive_pool);
 ACLNN(AdaptiveAvgPool2dBackward, takes(in(kFloats), in(kSame), out(kSame)),
       as("_adaptive_avg_pool2d_backward"));
 ACLNN(AvgPool2d, takes(kPooled, kInts, kInts, kInts, kFlag, kFlag, kI64, kCube, out(kSame, kImage)),
