@@ -448,3 +448,11 @@ def test_accelerator_graph():
     graph.replay()
     graph.replay()
     assert x.tolist() == [2, 2]
+
+
+def test_number_looked_up_in_a_tensor_has_no_dimensions():
+    values = torch.arange(4, device="cuda")
+    graph, found = captured(lambda: torch.isin(7, values))
+    values += 5
+    graph.replay()
+    assert found.tolist() is True

@@ -143,7 +143,9 @@ void capture_call(const c10::OperatorHandle& op, Stream& stream, Stack& stack, O
   check_capturable(op, stream, arguments);
   const PlainDispatch plain;
   const c10::DeviceGuard current(label_of(stream.device()));
-  if (overload == Overload::kAny && is_structured(op)) return capture_out_form(op, stack);
+  if (overload == Overload::kAny && is_structured(op) && !has_wrong_meta_function(op)) {
+    return capture_out_form(op, stack);
+  }
 
   const Prediction prediction = results_of(op, stream, arguments);
   const std::optional<CapturedDraw> random = draw_for(op, stream, arguments);

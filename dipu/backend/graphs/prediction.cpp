@@ -53,6 +53,7 @@ Trial rehearse(const c10::OperatorHandle& op, Device& device, const Stack& argum
 }
 
 Trial run_trial(const c10::OperatorHandle& op, Device& device, const Stack& arguments) {
+  if (has_wrong_meta_function(op)) return rehearse(op, device, arguments);
   try {
     return try_on(at::kMeta, op, arguments);
   } catch (const std::exception&) {

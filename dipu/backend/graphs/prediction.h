@@ -16,4 +16,9 @@ struct Prediction {
 Prediction predict(const c10::OperatorHandle& op, Stream& stream,
                    const torch::jit::Stack& arguments);
 
+// Its meta function gives a placeholder, which the kernel then resizes.
+inline bool has_wrong_meta_function(const c10::OperatorHandle& op) {
+  return op.schema().name() == "aten::isin" && op.schema().overload_name() == "Scalar_Tensor";
+}
+
 }  // namespace dipu::backend
