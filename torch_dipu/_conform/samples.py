@@ -82,6 +82,14 @@ def _overhear(
     return heard
 
 
+def _hearing_composites(is_wanted: bool) -> contextlib.AbstractContextManager[object]:
+    """Only without autograd does a mode see a composite op whole.
+
+    `inference_mode(False)` would send backward passes to another thread, whose kernels are on.
+    """
+    return torch.inference_mode() if is_wanted else contextlib.nullcontext()
+
+
 def _stems_reached(work: Callable[[], object]) -> set[str]:
     stems: set[str] = set()
     with contextlib.suppress(Exception), _Listener(lambda op, _: stems.add(stem_of(op.name()))):
@@ -158,8 +166,7 @@ def _from_entries(
 
     for entry, sample in samples:
         heard = []
-        # Only without autograd does a mode see a composite op whole.
-        with contextlib.suppress(Exception), torch.inference_mode(is_composite(op)):
+        with contextlib.suppress(Exception), _hearing_composites(is_composite(op)):
             heard = _overhear(_sample_runner(entry, sample, "cuda"), is_related)
         for other, (args, kwargs) in heard[:2]:
             places = numbers_for_tensors(op, other) or ()
@@ -269,7 +276,7 @@ def _hard_works(dtype: torch.dtype, is_whole: bool) -> dict[str, list[hard_calls
     for kind in hard_calls.hard_works(dtype):
         counts: dict[str, Iterator[int]] = defaultdict(itertools.count)
         for quick, hard in kind:
-            with torch.inference_mode(is_whole):
+            with _hearing_composites(is_whole):
                 stems = _stems_reached(quick)
             for stem in stems:
                 if next(counts[stem]) < _HARD_WORKS_PER_KIND:
@@ -282,7 +289,7 @@ def hard_calls_of(op: OpOverload, dtype: torch.dtype) -> Iterator[Arguments]:
     if dtype not in UNITS:
         return
     for work in _hard_works(dtype, is_composite(op))[stem_of(op.name())]:
-        with torch.inference_mode(is_composite(op)):
+        with _hearing_composites(is_composite(op)):
             heard = _overhear(work, lambda other: other in forms_of(op))
         kinds = {described(arguments): arguments for _, arguments in heard}
         yield from itertools.islice(kinds.values(), _HARD_CALLS_PER_WORK)
