@@ -141,6 +141,16 @@ def test_long_sums_neither_stall_nor_overflow(dtype):
     judge(lambda x, i: gradient(x[:, None], i, 2, -1, False), terms, places)
 
 
+@pytest.mark.parametrize(("rows", "weight"), [(70_000, None), (100, 1000.0), (100, 0.5)])
+def test_a_mean_loss_has_a_gradient_even_if_its_total_weight_overflows(rows, weight):
+    def gradient(scores, targets):
+        weights = weight and torch.full_like(scores[0], weight)
+        loss = F.nll_loss(scores.requires_grad_(), targets, weights)
+        return torch.autograd.grad(loss * 1024, scores)
+
+    judge(gradient, torch.zeros(rows, 2).half(), torch.arange(rows) % 2)
+
+
 def test_sampling_never_picks_a_weight_of_zero():
     torch.manual_seed(0)
     weights = torch.tensor([0, 0, 2.0**-24, 0]).half().expand(500, 4).cuda()
