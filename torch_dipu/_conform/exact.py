@@ -206,7 +206,9 @@ class Reference:
         if self._rounds_between_parts:
             share = max(share, _OWN_ROUNDINGS * torch.finfo(dtype).eps)
         is_excused = not (self._is_long and dtype == torch.float32)
-        return moved * (share / _NUDGE) + lost * (_FLOAT32_LOSSES if is_excused else 0)
+        allowance = moved * (share / _NUDGE) + lost * (_FLOAT32_LOSSES if is_excused else 0)
+        # A composite's gradients start from its rounded result, whose error reaches every element.
+        return allowance.max() if self._rounds_between_parts and place > 0 else allowance
 
     def require(self, place: int, leaf: Any) -> None:
         """Raises MismatchError unless `leaf` is right as the results' leaf at `place`."""
