@@ -37,11 +37,6 @@ DIFFERENCES = [
         "It magnifies the last bit of a sum, which the kernels round otherwise.",
         is_rounding=True,
     ),
-    Difference(
-        r"cuda_dtype/(polygamma.polygamma_n_[1-4]/float16|(logaddexp|pow)/complex32)",
-        r"^\[backward\].*values are tensor\(\[[^]]*(inf|nan)",
-        "A step of the gradient's formula overflows 16 bits, and the reference is in float32.",
-    ),
 ]
 
 _DECOMPOSED = "It takes the strides of a Python decomposition, which no kernel follows."

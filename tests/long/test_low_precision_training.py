@@ -27,7 +27,7 @@ def text_as_bytes():
     return torch.tensor(list("\n".join(topics[name] for name in sorted(topics)).encode()))
 
 
-def qwen_losses(text, dtype):
+def qwen_losses(text, dtype, rounds_weights=False):
     torch.manual_seed(0)
     config = transformers.Qwen2Config(
         vocab_size=256,
@@ -49,6 +49,8 @@ def qwen_losses(text, dtype):
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
+        for weight in model.parameters() if rounds_weights else ():
+            weight.detach().copy_(weight.bfloat16())
         losses.append(loss.item())
     return losses
 
@@ -56,7 +58,12 @@ def qwen_losses(text, dtype):
 def test_qwen_in_bfloat16_follows_float32():
     text = text_as_bytes()
     losses = qwen_losses(text, torch.bfloat16)
-    assert_follows("Qwen in bfloat16", losses, qwen_losses(text, torch.float32), tolerance=0.03)
+    assert_follows("Qwen in bfloat16", losses, qwen_losses(text, torch.float32), tolerance=0.05)
+    # Most of that gap is bfloat16's own: a norm's weight of 1 cannot take a step of 2e-3.
+    with_rounded_weights = qwen_losses(text, torch.float32, rounds_weights=True)
+    assert_follows(
+        "The same, beside rounded weights", losses, with_rounded_weights, tolerance=0.015
+    )
     # It has learnt more than how common each byte is.
     entropy = torch.special.entr(text.bincount() / len(text)).sum().item()
     assert max(losses[-WINDOW:]) < entropy
@@ -109,5 +116,5 @@ def unet_losses(in_float16):
 
 def test_unet_under_float16_autocast_follows_float32():
     losses = unet_losses(in_float16=True)
-    assert_follows("U-Net in float16", losses, unet_losses(in_float16=False), tolerance=0.03)
+    assert_follows("U-Net in float16", losses, unet_losses(in_float16=False), tolerance=0.01)
     assert max(losses[-WINDOW:]) < losses[0] / 2

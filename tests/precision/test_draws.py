@@ -45,3 +45,12 @@ def test_sampling_with_replacement_reaches_the_whole_vocabulary(dtype):
     picks = torch.ones(150_000, dtype=dtype, device="cuda").multinomial(4096, replacement=True)
     assert torch.bincount(picks // 37_500).tolist() == pytest.approx([1024] * 4, abs=130)
     assert picks.unique().numel() > 3900
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_sampling_with_replacement_keeps_a_long_tails_weight(dtype):
+    torch.cuda.manual_seed(3)
+    weights = torch.full((150_000,), 2e-8, dtype=dtype, device="cuda")
+    weights[0] = 1
+    picks = weights.multinomial(100_000, replacement=True)
+    assert (picks > 0).sum().item() == pytest.approx(300, abs=70)

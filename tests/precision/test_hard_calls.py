@@ -1,6 +1,7 @@
 """Long sums and extreme numbers against float64. tests/conformance runs every size and dtype."""
 
 import contextlib
+import math
 
 import pytest
 import torch
@@ -93,13 +94,15 @@ def test_histogram_counts_past_float32s_last_whole_step():
     assert torch.ones(1, device="cuda").expand(2**24 + 64).histc(1, 0, 2).item() == 2**24 + 64
 
 
-def test_number_beside_integers_under_a_16_bit_default_dtype():
+def test_16_bit_default_dtype():
     torch.set_default_dtype(torch.bfloat16)
     try:
         difference = torch.ones(3, dtype=torch.long, device="cuda") - 0.999
+        window = torch.hann_window(3000, device="cuda")
     finally:
         torch.set_default_dtype(torch.float32)
-    assert difference.dtype == torch.bfloat16
+    assert difference.dtype == window.dtype == torch.bfloat16
+    assert window[5].item() == pytest.approx(math.sin(math.pi * 5 / 3000) ** 2, rel=0.01)
     assert difference.tolist() == pytest.approx([0.001] * 3, rel=0.01)
 
 
@@ -139,3 +142,22 @@ def test_ctc_gradient_does_not_start_from_rounded_sums():
     torch.testing.assert_close(
         gradient(scores.cuda()), gradient(scores.double()), rtol=0.01, atol=1e-4
     )
+
+
+def test_ctc_loss_under_autocast_is_float32():
+    scores = torch.zeros(400, 60, 30, device="cuda").log_softmax(2).half()
+    targets = torch.ones(60, 20, dtype=torch.long, device="cuda")
+    with torch.autocast("cuda"):
+        loss = functional.ctc_loss(scores, targets, [400] * 60, [20] * 60, reduction="sum")
+    assert loss.dtype == torch.float32
+    assert 65504 < loss.item() < math.inf
+
+
+def test_cross_entropy_with_smoothing_or_probabilities_does_not_overflow():
+    logits = torch.zeros(8, 32000, dtype=torch.float16, device="cuda")
+    targets = torch.zeros(8, dtype=torch.long, device="cuda")
+    smoothed = functional.cross_entropy(logits, targets, label_smoothing=0.1)
+    many = logits.view(-1, 4)
+    soft = functional.cross_entropy(many, torch.full_like(many, 0.25))
+    assert smoothed.dtype == soft.dtype == torch.float16
+    assert [smoothed.item(), soft.item()] == pytest.approx([math.log(32000), math.log(4)], rel=1e-3)

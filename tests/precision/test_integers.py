@@ -50,3 +50,9 @@ def test_common_multiple_with_the_least_integer(dtype):
     one = torch.tensor([4, limits.min, limits.max], dtype=dtype, device="cuda")
     other = torch.tensor([6, limits.max, limits.min], dtype=dtype, device="cuda")
     assert torch.lcm(one, other)[0].item() == 12
+
+
+def test_sparse_tensor_divided_by_minus_one_or_zero():
+    top = torch.tensor([6, 0, -(2**63)], device="cuda").to_sparse()
+    assert top.div(-1, rounding_mode="trunc").to_dense()[:2].tolist() == [-6, 0]
+    assert (top // 0).shape == top.shape

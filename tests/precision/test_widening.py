@@ -53,6 +53,7 @@ def test_strides_are_those_of_float32(function):
         (lambda x: x.index_add_(0, on_device(4), x[:1].clone()), "out of (range|bounds)"),
         (lambda x: x.index_add_(0, on_device(0), x[:1].float()), "same scalar type"),
         (lambda x: x.masked_fill(x > 0, 1e5), "without overflow"),
+        (lambda x: x.scatter_(0, on_device([0]), 1e5), "without overflow"),
         (lambda x: x.uniform_(0, 1e5), "out of bounds"),
         (lambda x: torch.linalg.inv(x), "Low precision"),
     ],
@@ -102,7 +103,9 @@ LOOKUPS = {
     **{name: update for name, update in UPDATES.items() if name.endswith("_")},
     "embedding": lambda x, i, ones: functional.embedding(i, x),
     "embedding_bag": lambda x, i, ones: functional.embedding_bag(i[None], x),
-    "nll_loss": lambda x, i, ones: functional.nll_loss(x.view(2, -1), i),
+    "nll_loss": lambda x, i, ones: functional.nll_loss(x.view(1 << 14, -1), i[:1].expand(1 << 14)),
+    "a column": lambda x, i, ones: x.view(1 << 16, -1).index_add_(1, i[:1], x[: 1 << 16, :1] + 1),
+    "trace": lambda x, i, ones: x.trace(),
 }
 del LOOKUPS["index_reduce_"]  # For a mean, the CPU's kernel itself counts over the whole table.
 
@@ -143,3 +146,16 @@ def test_another_librarys_kernel_sees_its_own_dtype():
         library.impl("itemsize", lambda x: torch.tensor(float(x.itemsize)), "CPU")
         result = torch.ops.widening_test.itemsize(halves(2))
     assert (result.item(), result.dtype) == (2, torch.float32)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_nested_tensors_need_not_be_contiguous():
+    parts = [halves(2, 3, 4), halves(2, 5, 4)]
+    nested = torch.nested.nested_tensor(parts)
+    attended = functional.scaled_dot_product_attention(nested, nested, nested)
+    for got, part in zip(attended.unbind(), parts, strict=True):
+        torch.testing.assert_close(
+            got, functional.scaled_dot_product_attention(part, part, part), rtol=4e-3, atol=0
+        )
+    assert torch.equal(nested.transpose(1, 2).mul(0.3).unbind()[1], parts[1].transpose(0, 1) * 0.3)
+    assert torch.equal(nested.mul_(0.3).unbind()[1], parts[1] * 0.3)

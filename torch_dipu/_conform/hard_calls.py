@@ -175,6 +175,7 @@ LONG_SUMS: dict[str, Callable[[Inputs], Any]] = {
             functools.partial(torch.linspace, -3.3, 1000, t.n),
             functools.partial(torch.logspace, -3.3, 3.3, t.n),
             functools.partial(torch.hann_window, t.n),
+            functools.partial(torch.kaiser_window, t.n),
         )
     ],
     "batch_norm": lambda t: [
@@ -206,7 +207,7 @@ LONG_SUMS: dict[str, Callable[[Inputs], Any]] = {
     ),
     "attention": lambda t: [
         functional.scaled_dot_product_attention(
-            t(1, 1, queries, 8), t(1, 1, keys, 8), t(1, 1, keys, 8)
+            t(1, 1, queries, 8), t(1, 1, keys, 8, low=-1, high=1), t(1, 1, keys, 8)
         )
         for queries, keys in [(2, t.n), (t.n, 2)]
     ],

@@ -84,7 +84,7 @@ at::Tensor assemble(const at::Tensor& model, const std::vector<at::Tensor>& part
     const c10::DispatchKeySet keys = keys_for(c10::DispatchKey::NestedTensor, device)
                                          .add(c10::DispatchKey::AutogradNestedTensor);
     return at::detail::make_tensor<NestedTensorImpl>(
-        c10::Storage(parts.back().storage()), keys, model.dtype(),
+        c10::Storage(parts.back().storage()), keys, parts.back().dtype(),
         nested.get_nested_sizes().clone(), nested.get_nested_strides().clone(),
         nested.get_storage_offsets().clone());
   }

@@ -19,6 +19,7 @@ constexpr int64_t kModelTerms = int64_t{1} << 18;
 constexpr int64_t kCountedTerms = int64_t{1} << 24;
 
 constexpr auto kLongSums = std::to_array<LongSum>({
+    {"_addmm_activation", 1, kLastDim, kModelTerms},
     {"_batch_norm_with_update", 0, kAllButChannels, kModelTerms},
     {"_cdist_forward", 0, kLastDim, kSerialTerms},
     {"_log_softmax", 0, kDims, kModelTerms},
@@ -34,14 +35,17 @@ constexpr auto kLongSums = std::to_array<LongSum>({
     {"addmv", 1, kLastDim, kModelTerms},
     {"baddbmm", 1, kLastDim, kModelTerms},
     {"batch_norm_backward", 1, kAllButChannels, kModelTerms},
+    {"batch_norm_update_stats", 0, kAllButChannels, kModelTerms},
     {"bmm", 0, kLastDim, kModelTerms},
     {"dot", 0, kLastDim, kModelTerms},
     {"histc", 0, kDims, kCountedTerms},
     {"linalg__powsum", 0, kDims, kSerialTerms},
     {"linalg_vector_norm", 0, kDims, kSerialTerms},
     {"mm", 0, kLastDim, kModelTerms},
+    {"multinomial", 0, kCategories, kSerialTerms},
     {"native_batch_norm", 0, kAllButChannels, kModelTerms},
     {"native_batch_norm_backward", 1, kAllButChannels, kModelTerms},
+    {"native_layer_norm_backward", 0, kAllButLastDim, 2 * kModelTerms},
     {"norm", 0, kDims, kSerialTerms},
     {"prod", 0, kDims, kSerialTerms},
     {"renorm", 0, kAllButDim, kSerialTerms},
@@ -72,6 +76,10 @@ bool LongSum::is_long(const c10::FunctionSchema& schema,
   const at::Tensor& tensor = arguments[summed].toTensor();
   if (!tensor.defined() || is_compound(tensor) || tensor.numel() <= most_terms) return false;
   if (along == kLastDim) return tensor.size(-1) > most_terms;
+  if (along == kAllButLastDim) return tensor.numel() / tensor.size(-1) > most_terms;
+  if (along == kCategories) {
+    return arguments[1].toInt() > 1 && arguments[2].toBool() && tensor.size(-1) > most_terms;
+  }
   if (along == kAllButChannels) {
     return tensor.dim() > 1 && tensor.stride(1) == 1 &&
            tensor.numel() / tensor.size(1) > most_terms;

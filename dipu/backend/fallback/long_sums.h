@@ -12,6 +12,8 @@ struct LongSum {
     kDims,            // Those that `dim` names, or else all.
     kAllButDim,       // As in the norm of each slice.
     kLastDim,         // As in a product.
+    kAllButLastDim,   // As in the gradient of a weight that every row shares.
+    kCategories,      // The last, where several draws search its running sum.
     kAllButChannels,  // Only when the channels lie innermost. Otherwise the CPU sums in float64.
   };
 

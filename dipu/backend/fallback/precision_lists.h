@@ -49,7 +49,7 @@ inline constexpr std::string_view kAdapted =
     "batch_norm_backward_elemt batch_norm_backward_reduce batch_norm_elemt batch_norm_gather_stats "
     "batch_norm_gather_stats_with_counts batch_norm_stats embedding_dense_backward exponential "
     "native_batch_norm native_batch_norm_backward native_layer_norm native_layer_norm_backward "
-    "nll_loss2d_backward nll_loss_backward uniform";
+    "nll_loss2d_backward nll_loss2d_forward nll_loss_backward nll_loss_forward trace uniform";
 
 // Beside 16-bit tensors they take float32 ones, such as statistics. The first argument has the
 // results' dtype. Only the first result of a forward is rounded.

@@ -17,7 +17,6 @@ struct IndexedOp {
   enum class Picks : uint8_t {
     kSlices,    // Along `dim`, or else rows.
     kElements,  // As `gather` does.
-    kClasses,   // One element of the second dimension for each target.
     kFlat,      // As `take` does.
     kAdvanced,  // By a list of indices and masks.
     kEntries,   // Those of a sparse tensor.
@@ -44,8 +43,6 @@ constexpr auto kIndexedOps = std::to_array<IndexedOp>({
     {"embedding_renorm", 0, Picks::kSlices, true},
     {"index_add", 0, Picks::kSlices, true},
     {"index_reduce", 0, Picks::kSlices, true},
-    {"nll_loss2d_forward", 0, Picks::kClasses, false},
-    {"nll_loss_forward", 0, Picks::kClasses, false},
     {"put", 0, Picks::kFlat, true},
     {"scatter", 0, Picks::kElements, true},
     {"scatter_add", 0, Picks::kElements, true},
@@ -71,14 +68,13 @@ class Touched {
       const Tensor positions = index_.flatten().to(at::kLong);
       index_ = std::get<0>(
           at::_unique(positions.where(positions.ge(0), positions.add(table.size(dim_)))));
-    } else if (picks_ == Picks::kClasses) {
-      dim_ = 1;  // A target that is ignored may be anything.
-      index_ = index_.to(at::kLong).clamp(0, table.size(1) - 1).unsqueeze(1);
     }
   }
 
+  [[nodiscard]] int64_t dim() const { return dim_; }
+
   [[nodiscard]] Tensor read(const Tensor& tensor) const {
-    if (picks_ == Picks::kSlices) return tensor.index_select(dim_, index_);
+    if (picks_ == Picks::kSlices) return tensor.movedim(dim_, 0).index_select(0, index_);
     if (picks_ == Picks::kFlat) return tensor.take(index_);
     return indices_.empty() ? tensor.gather(dim_, index_) : tensor.index(indices_);
   }
@@ -86,7 +82,7 @@ class Touched {
   void copy(const Tensor& from, const Tensor& to) const {
     const Tensor values = read(from).to(to.scalar_type());
     if (picks_ == Picks::kSlices) {
-      to.index_copy_(dim_, index_, values);
+      to.movedim(dim_, 0).index_copy_(0, index_, values);
     } else if (picks_ == Picks::kFlat) {
       to.put_(index_, values);
     } else if (indices_.empty()) {
@@ -104,16 +100,18 @@ class Touched {
 };
 
 // A wide tensor of the table's shape that takes memory only for the pages that are written. The
-// kernel can so keep its indices, and its errors for them.
-Tensor blank_table(const Tensor& table, at::ScalarType wide) {
+// kernel can so keep its indices, and its errors for them. Slices along `dim` lie together.
+Tensor blank_table(const Tensor& table, int64_t dim, at::ScalarType wide) {
   const at::ScalarType dtype = table.is_complex() ? c10::toComplexType(wide) : wide;
   const size_t bytes = table.numel() * c10::elementSize(dtype);
+  const std::vector<int64_t> sizes = table.movedim(dim, 0).sizes().vec();
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   TORCH_CHECK(memory != MAP_FAILED);
   madvise(memory, bytes, MADV_NOHUGEPAGE);
   return at::from_blob(
-      memory, table.sizes(), [bytes](void* address) { munmap(address, bytes); }, dtype);
+             memory, sizes, [bytes](void* address) { munmap(address, bytes); }, dtype)
+      .movedim(0, dim);
 }
 
 // Whether no input but the table shares memory with what is written, and any `out` suits it.
@@ -171,11 +169,15 @@ bool try_on_touched(const IndexedOp& indexed, const c10::OperatorHandle& op,
   const c10::ArrayRef<IValue> arguments = torch::jit::last(stack, schema.arguments().size());
   if (!is_usual_call(indexed, schema, arguments)) return false;
   const Tensor table = arguments[indexed.table].toTensor();
+  const std::optional<int> value = schema.argumentIndexWithName("value");
+  if (value && !schema.argumentIndexWithName("reduce")) {
+    table.new_full({2}, arguments[*value].toScalar());  // For its error, if that overflows.
+  }
   std::optional<Touched> touched;
   Tensor wide;
   try {
-    wide = blank_table(table, widths.wide);
-    touched.emplace(indexed, arguments).copy(table, wide);
+    wide = blank_table(table, touched.emplace(indexed, arguments).dim(), widths.wide);
+    touched->copy(table, wide);
   } catch (const c10::Error&) {
     return false;
   }

@@ -20,6 +20,12 @@ at::ScalarType widened_dtype(at::ScalarType dtype, at::ScalarType wide) {
   return c10::isComplexType(dtype) ? c10::toComplexType(wide) : wide;
 }
 
+// `to` refuses a nested tensor that is not contiguous.
+Tensor converted(const Tensor& tensor, at::ScalarType dtype) {
+  if (!tensor.is_nested() || tensor.scalar_type() == dtype) return tensor.to(dtype);
+  return assemble(tensor, {parts_of(tensor).back().to(dtype)});
+}
+
 // Beside integers, a Python float takes the default dtype, which may be narrow.
 Tensor widened_argument(const Tensor& tensor, at::ScalarType wide) {
   const bool is_python_float =
@@ -30,10 +36,14 @@ Tensor widened_argument(const Tensor& tensor, at::ScalarType wide) {
 
 Tensor rounded(const Tensor& result, const Widths& widths) {
   if (c10::toRealValueType(result.scalar_type()) != widths.wide) return result;
-  return result.to(result.is_complex() ? c10::toComplexType(widths.result) : widths.result);
+  return converted(result, result.is_complex() ? c10::toComplexType(widths.result) : widths.result);
 }
 
 void write_back(const Tensor& narrow, const Tensor& wide) {
+  if (narrow.is_nested()) {
+    parts_of(narrow).back().copy_(parts_of(wide).back());
+    return;
+  }
   if (narrow.is_sparse() && narrow.sizes() == wide.sizes() &&
       narrow._indices().equal(wide._indices())) {
     narrow._values().copy_(wide._values());  // The program may hold a view of them.
@@ -42,7 +52,7 @@ void write_back(const Tensor& narrow, const Tensor& wide) {
   }
   if (narrow.layout() != at::kStrided) {
     narrow.resize_as_sparse_(wide.to(narrow.scalar_type()));
-  } else if (!narrow.is_nested() && narrow.sizes() != wide.sizes()) {
+  } else if (narrow.sizes() != wide.sizes()) {
     narrow.resize_(wide.sizes());  // The kernel has given any warning that this deserves.
     if (wide.is_non_overlapping_and_dense()) narrow.as_strided_(wide.sizes(), wide.strides());
   }
@@ -54,7 +64,7 @@ void write_back(const Tensor& narrow, const Tensor& wide) {
 Tensor widened(const Tensor& tensor, at::ScalarType wide) {
   const at::ScalarType dtype = widened_dtype(tensor.scalar_type(), wide);
   if (dtype == tensor.scalar_type()) return tensor;
-  if (is_compound(tensor) || tensor.is_non_overlapping_and_dense()) return tensor.to(dtype);
+  if (is_compound(tensor) || tensor.is_non_overlapping_and_dense()) return converted(tensor, dtype);
   Tensor distinct = tensor;
   for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
     if (tensor.stride(dim) == 0 && tensor.size(dim) > 1) distinct = distinct.narrow(dim, 0, 1);

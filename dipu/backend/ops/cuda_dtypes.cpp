@@ -5,6 +5,7 @@
 #include <ATen/ops/sum.h>
 #include <ATen/ops/trace.h>
 
+#include "dipu/backend/fallback/widening.h"
 #include "dipu/backend/ops/kernel_support.h"
 #include "dipu/backend/ops/routes.h"
 
@@ -36,6 +37,9 @@ Tensor& magnitude_out(const Tensor& input, Tensor& out) {
 }
 
 Tensor sum_of_diagonal(const Tensor& input) {
+  if (is_narrow(input.scalar_type()) && input.dim() == 2) {
+    return widened(input.diagonal()).sum().to(input.scalar_type());
+  }
   return at::trace(input.scalar_type() == at::kBool ? input.to(at::kLong) : input);
 }
 

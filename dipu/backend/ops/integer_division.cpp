@@ -33,7 +33,7 @@ void divide_safely(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stac
   c10::IValue& given = torch::jit::peek(*stack, 1, count);
   const bool is_true_division =
       op.schema().name().starts_with("aten::div") && torch::jit::peek(*stack, 2, count).isNone();
-  if (is_true_division || given.toTensor().is_floating_point()) {
+  if (is_true_division || given.toTensor().is_floating_point() || given.toTensor().is_sparse()) {
     return op.redispatchBoxed(keys, stack);
   }
   const at::ScalarType dtype = dividend.isTensor()
@@ -47,7 +47,8 @@ void divide_safely(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stac
   const Tensor is_minus_one = divisor.lt(0).logical_and_(divisor.eq(-1));
   given = divisor.masked_fill(is_zero.logical_or(is_minus_one), 1);
   op.redispatchBoxed(keys, stack);
-  const Tensor& result = result_at(op, *stack, 0);
+  const Tensor& whole = result_at(op, *stack, 0);
+  const Tensor result = whole.is_sparse() ? whole._values() : whole;
   if (kIsQuotient) result.copy_(result.neg().where(is_minus_one, result));
   result.masked_fill_(is_zero, dtype == at::kByte ? UINT8_MAX : -1);
 }
@@ -75,6 +76,7 @@ void add_integer_division_routes(Routes& routes) {
   for (const char* op : {"div.Tensor_mode", "div_.Tensor_mode", "div.out_mode", "floor_divide",
                          "floor_divide_.Tensor", "floor_divide.out"}) {
     routes.on_cpu_boxed<divide_safely<true>>(op);
+    routes.set_kinds(op, {c10::DispatchKey::Dense, c10::DispatchKey::Sparse});
   }
   for (const char* op :
        {"remainder.Tensor", "remainder_.Tensor", "remainder.Tensor_out", "remainder.Scalar_Tensor",

@@ -91,7 +91,7 @@ void add_loss_routes(Routes& routes);
 void add_matmul_out_dtype_routes(Routes& routes);
 void add_matmul_routes(Routes& routes);
 void add_narrow_draw_routes(Routes& routes);
-void add_narrow_gradient_routes(Routes& routes);
+void add_narrow_lookup_routes(Routes& routes);
 void add_normalization_routes(Routes& routes);
 void add_nvidia_attention_routes(Routes& routes);
 void add_recurrent_routes(Routes& routes);

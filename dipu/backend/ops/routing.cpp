@@ -126,7 +126,7 @@ Routes particular_routes() {
   add_matmul_out_dtype_routes(routes);
   add_matmul_routes(routes);
   add_narrow_draw_routes(routes);
-  add_narrow_gradient_routes(routes);
+  add_narrow_lookup_routes(routes);
   add_normalization_routes(routes);
   add_nvidia_attention_routes(routes);
   add_recurrent_routes(routes);

@@ -25,8 +25,7 @@ Tensor flatten_indices(const Tensor& indices, c10::IntArrayRef size) {
 }  // namespace
 
 void add_stub_caller_routes(Routes& routes) {
-  for (const char* op : {"conj_physical_", "kaiser_window.beta", "kaiser_window.periodic",
-                         "kaiser_window", "ldexp.Tensor", "ldexp.out", "ldexp_", "mode.values"}) {
+  for (const char* op : {"conj_physical_", "ldexp.Tensor", "ldexp.out", "ldexp_", "mode.values"}) {
     routes.whole_on_cpu(op);
   }
   // The sparse constructors' checks call this one, and are not reached through an op.
