@@ -1,5 +1,6 @@
 """`dipu run --tool`, `import ditorch`, and the tools on plain PyTorch."""
 
+import os
 import re
 import signal
 import subprocess
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.processes import dipu, forked_code, python_code
+from tests.processes import ROOT, dipu, forked_code, python_code
 from tests.tools.support import RESULTS, compared, timed
 
 
@@ -115,6 +116,28 @@ def test_signal_reaches_the_script():
         process.terminate()
         assert process.stdout.read() == b""
         assert process.wait() == -signal.SIGTERM
+
+
+def test_script_gets_each_signal_once_whether_or_not_its_group_did():
+    job = ROOT / "tests" / "scenarios" / "lists_signals.py"
+    command = [sys.executable, "-m", "torch_dipu", "run", "--tool", "observe", job]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as run:
+        try:
+            assert run.stdout.readline() == "ready\n"
+            # Stopped, it cannot pass a signal on in time for the system to merge the two.
+            run.send_signal(signal.SIGSTOP)
+            os.waitpid(run.pid, os.WUNTRACED)
+            os.killpg(run.pid, signal.SIGUSR1)
+            assert run.stdout.readline() == "SIGUSR1\n"
+            run.send_signal(signal.SIGCONT)
+            for number in (signal.SIGUSR2, signal.SIGUSR1, signal.SIGALRM):
+                run.send_signal(number)
+                assert run.stdout.readline() == f"{number.name}\n"
+            assert run.wait() == 7
+        finally:
+            run.kill()
 
 
 @pytest.mark.parametrize(

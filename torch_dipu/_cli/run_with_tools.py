@@ -16,17 +16,20 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
 
-from torch_dipu._cli.signals import die_of
+from torch_dipu._cli.signals import GroupWitness, die_of
 
 _FINDINGS_STATUS = 3
 _PR_SET_PDEATHSIG = 1
 _PASSED_ON = {
+    signal.SIGABRT,
+    signal.SIGALRM,
     signal.SIGHUP,
     signal.SIGINT,
     signal.SIGQUIT,
     signal.SIGTERM,
     signal.SIGUSR1,
     signal.SIGUSR2,
+    signal.SIGXCPU,
 }
 
 
@@ -97,9 +100,14 @@ def _supervise(command: list[str], environment: dict[str, str]) -> int:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
     child = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=prepare_child)
-    while child.poll() is None:
-        received = signal.sigwaitinfo(awaited)
-        # What the terminal sends has no sender, and has reached the child too.
-        if received.si_signo != signal.SIGCHLD and received.si_pid:
-            child.send_signal(received.si_signo)
+    # After the child, which must have had whatever the witness has.
+    with contextlib.closing(GroupWitness()) as witness:
+        while child.poll() is None:
+            number = signal.sigwaitinfo(awaited).si_signo
+            if number == signal.SIGCHLD:
+                continue
+            if not witness.has_had(number) or os.getpgid(child.pid) != os.getpgrp():
+                child.send_signal(number)
+            elif signal.sigtimedwait([number], 0):  # `timeout` signals us, and then the group.
+                witness.has_had(number)
     return child.returncode
