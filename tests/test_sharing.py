@@ -9,6 +9,7 @@ from multiprocessing.reduction import ForkingPickler
 import pytest
 import torch
 import torch.multiprocessing
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from tests.processes import ROOT, python
 from torch_dipu import _C, _sharing
@@ -29,6 +30,24 @@ def is_in_memory(address):
 
 def test_more_tensors_than_the_system_has_segments_all_arrive():
     assert "Warning" not in python(SCENARIOS / "share_many.py", 4200).stderr
+
+
+def test_large_tensors_that_were_dropped_do_not_pile_up_after_many_small_ones():
+    def send(size):
+        storage = torch.UntypedStorage(size, device="cuda")
+        return StorageWeakRef(storage), _sharing.share(storage)[1]
+
+    small = [send(1) for _ in range(100)]
+    _sharing.collect()
+    large = []
+    for _ in range(12):
+        storage, lease = send(2**22)
+        _sharing.end_lease(lease)
+        large.append(storage)
+    assert sum(not storage.expired() for storage in large) <= 3
+    assert not any(storage.expired() for storage, _ in small)
+    for _, lease in small:
+        _sharing.end_lease(lease)
 
 
 def test_memory_lasts_until_its_last_holder_lets_go_while_a_neighbour_lives():

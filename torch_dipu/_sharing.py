@@ -38,21 +38,28 @@ class _Leases:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._storages: dict[str, torch.UntypedStorage] = {}
-        self._next_sweep = 1
+        # The next sweep comes when as much has been sent as the last one left.
+        self._weight_to_sweep = 0
 
     def take(self, storage: torch.UntypedStorage) -> str:
         descriptor, lease = tempfile.mkstemp("", "dipu-", multiprocessing.util.get_temp_dir())
         os.close(descriptor)
         with self._lock:
-            if len(self._storages) >= self._next_sweep:
+            if self._weight_to_sweep <= 0:
                 self.sweep()
+            self._weight_to_sweep -= _weight_of(storage)
             self._storages[lease] = storage
         return lease
 
     def sweep(self) -> None:
         with self._lock:
             self._storages = {k: v for k, v in self._storages.items() if _is_held(k)}
-            self._next_sweep = 2 * len(self._storages)
+            self._weight_to_sweep = sum(map(_weight_of, self._storages.values()))
+
+
+def _weight_of(storage: torch.UntypedStorage) -> int:
+    """Its bytes, and some for the work of reading its lease, so that sweeps stay rare."""
+    return storage.nbytes() + 2**16
 
 
 def _is_held(lease: str) -> bool:
