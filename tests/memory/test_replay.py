@@ -128,6 +128,20 @@ def test_trace_of_an_idle_process_survives_its_end(tmp_path, name, end):
     assert (len(recorded.trace), recorded.trace.peak_requested_bytes) == (200, 5050)
 
 
+@pytest.mark.parametrize(
+    ("variable", "count"),
+    [("TORCHELASTIC_RESTART_COUNT", 1), ("SLURM_RESTART_COUNT", 2), ("SLURM_RESTART_COUNT", 0)],
+)
+def test_restarted_job_keeps_the_trace_of_the_attempt_that_failed(tmp_path, variable, count):
+    path = tmp_path / "run.trace"
+    path.write_text(FRAGMENTING)
+    code = "import torch, torch_dipu; torch.ones(5, device='cuda')"
+    python_code(code, DIPU_ALLOCATOR_TRACE=path, **{variable: str(count)})
+    assert (path.read_text() == FRAGMENTING) == (count > 0)
+    (new,) = tmp_path.glob("run.*-0.trace") if count else [path]
+    assert new.read_text().endswith("\na 0 20\nf 0\n")
+
+
 def test_tracing_leaves_the_programs_signals_alone(tmp_path):
     code = """
         import os, signal, torch, torch_dipu

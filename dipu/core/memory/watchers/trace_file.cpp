@@ -3,11 +3,13 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <csignal>
+#include <cstdlib>
 #include <filesystem>
 #include <stdexcept>
 #include <system_error>
@@ -66,6 +68,17 @@ std::string with_tag(std::string path, const std::string& tag) {
   return path.insert(std::min(path.find('.', name + 1), path.size()), "." + tag);
 }
 
+// Whether a launcher has started the job again, and the file holds the attempt that failed.
+bool is_of_earlier_attempt(int file) {
+  const auto has_restarted = [](const char* variable) {
+    const char* const count = std::getenv(variable);
+    return count != nullptr && parse_integer(count).value_or(0) > 0;
+  };
+  struct stat facts{};
+  return (has_restarted("TORCHELASTIC_RESTART_COUNT") || has_restarted("SLURM_RESTART_COUNT")) &&
+         fstat(file, &facts) == 0 && facts.st_size > 0;
+}
+
 // A thread inherits its creator's mask. One of dipu's must not take a signal that the program has
 // blocked in order to wait for it.
 class WithoutSignals {
@@ -88,11 +101,13 @@ class WithoutSignals {
 TraceFile::TraceFile(const std::string& path, int device) : path_(std::filesystem::absolute(path)) {
   const Zlib* const compressor = path.ends_with(".gz") ? &zlib() : nullptr;
   file_ = open_for_writing(path);
-  if (flock(file_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+  const bool is_locked = flock(file_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  if (is_locked || is_of_earlier_attempt(file_)) {
     close();
     path_ = with_tag(path_, concat(getpid(), '-', device));
     file_ = open_for_writing(path_);
-    notice(concat(path, " is in use, so the trace of device ", device, " goes to ", path_, '.'));
+    notice(concat(path, is_locked ? " is in use" : " is from before the restart",
+                  ", so the trace of device ", device, " goes to ", path_, '.'));
   }
   // Pipes and terminals have nothing to cut.
   if (ftruncate(file_, 0) != 0 && errno != EINVAL) notice(failure(path_));
