@@ -417,6 +417,7 @@ def test_default_dtype_is_that_of_the_capture(at_replay):
             *(x > 256.5, x == 2.0**24, x.clone().le_(1000.5), torch.where(x > 1, x, 0.1)),
             *(x + 1, x.double(), x.sum(0, dtype=torch.float64), x.logsumexp(0), x.double() / x),
             *torch._foreach_div([x, x.double(), x.float()], 3),
+            torch.kaiser_window(4, device="cuda"),
         ]
 
     graph, results = captured(work)

@@ -61,6 +61,14 @@ bool is_reported_on_cuda(const Launch& launch) {
     const auto output_size = launch.op.schema().argumentIndexWithName("output_size");
     return output_size && launch.scalars[*output_size].isNone();
   }
+  if (name == "aten::normal") {  // It checks that a tensor of deviations is not negative.
+    return std::ranges::any_of(launch.operands,
+                               [](const Operand& each) { return each.argument == 1; });
+  }
+  if (name == "aten::histc") {  // With no range given, it reads the least and greatest values.
+    return launch.scalars[2].toScalar().toDouble() == launch.scalars[3].toScalar().toDouble();
+  }
+  if (name.starts_with("aten::_to_sparse")) return true;  // It counts the entries.
   return reads_device_on_cuda(launch.op);
 }
 

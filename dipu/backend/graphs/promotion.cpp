@@ -71,6 +71,11 @@ void promote_as_captured(const Step& step, Stack& arguments) {
   if (!schema.name().starts_with("aten::")) return;
   if (!NamedArguments(step.op, arguments)["dtype"].isNone()) return;
   const std::vector<Tensor> results = tensor_results_of(step);
+  const std::optional<int> dtype = schema.argumentIndexWithName("dtype");
+  if (dtype && schema.argumentIndexWithName("device") && results.size() == 1) {
+    arguments[*dtype] = results.front().scalar_type();  // A factory that was left to choose.
+    return;
+  }
   // Such an op is a call for each place in its lists, and their dtypes may differ.
   const bool is_foreach = schema.name().starts_with("aten::_foreach_");
   if (!is_foreach && !computes_in_default_dtype(step, results)) return;
