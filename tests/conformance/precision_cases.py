@@ -21,6 +21,8 @@ DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 VARIED_SAMPLES = 3  # Of each op, these are also tried with gaps and with other numbers.
 # Kernels can write out of bounds, or loop for ages, if these numbers are changed.
 FIXED_NUMBERS = ("interpolate", "upsample", "fractional", "arange", "bessel", "polynomial")
+# With a scale of 1e5, the float32 logsumexp that its backward is given says nothing in float64.
+FIXED_NUMBERS += ("attention",)
 
 
 def _with_gaps(leaf):

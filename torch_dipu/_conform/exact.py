@@ -44,8 +44,16 @@ _NUDGED_RUNS = 4
 _FLOAT32_LOSSES = 4  # A kernel may lose so many times what the CPU's float32 does.
 _FLOAT32_ROUNDINGS = 64  # Or as much as if each input were off by so many float32 roundings.
 _OWN_ROUNDINGS = 4  # The same in the result's dtype, for an op that rounds between its parts.
-_LONG = 2**20  # From so many elements on, what the CPU loses in a float32 sum is no excuse.
+# What the CPU loses in float32 is no excuse for a result of so many terms, from so many elements.
+_LONG_TERMS, _LONG_ELEMENTS = 2**12, 2**20
 
+# Results from here on are for the backward alone. They are partly unwritten, or follow the strides.
+_FIRST_SCRATCH = {
+    "aten::_ctc_loss": 1,
+    "aten::_linalg_det": 1,
+    "aten::_linalg_slogdet": 2,
+    "aten::_linalg_solve_ex": 1,
+}
 # Kernels take these in float32 only.
 _SETTINGS = ("state_steps", "grad_scale", "found_inf", "inv_scale")
 # CUDA converts both sides of these to their common dtype first, and programs rely on it.
@@ -144,9 +152,7 @@ class Reference:
         self._named = _with_meaning_kept(op, named)
         self._run = run
         self._rounds_between_parts = rounds_between_parts
-        self._is_long = torch.Tag.pointwise not in op.tags and any(
-            each.numel() > _LONG for each in tensors_of(arguments)
-        )
+        self._most_elements = max((each.numel() for each in tensors_of(arguments)), default=0)
 
     def _results(self, wide: torch.dtype, nudge_seed: int | None = None) -> list[Any]:
         generator = torch.Generator().manual_seed(nudge_seed or 0)
@@ -205,14 +211,18 @@ class Reference:
         share = _FLOAT32_ROUNDINGS * torch.finfo(torch.float32).eps
         if self._rounds_between_parts:
             share = max(share, _OWN_ROUNDINGS * torch.finfo(dtype).eps)
-        is_excused = not (self._is_long and dtype == torch.float32)
+        is_long = self._most_elements > max(_LONG_ELEMENTS, _LONG_TERMS * exact.numel())
+        is_excused = not (is_long and dtype == torch.float32)
         allowance = moved * (share / _NUDGE) + lost * (_FLOAT32_LOSSES if is_excused else 0)
+        if not self._rounds_between_parts or place == 0:
+            return allowance
         # A composite's gradients start from its rounded result, whose error reaches every element.
-        return allowance.max() if self._rounds_between_parts and place > 0 else allowance
+        largest = _values(self.exact[0]).nan_to_num(0, 0, 0).abs().max()
+        return allowance.max() + UNITS[dtype] * _unit(largest, dtype)
 
     def require(self, place: int, leaf: Any) -> None:
         """Raises MismatchError unless `leaf` is right as the results' leaf at `place`."""
-        is_scratch = self._schema.name == "aten::_ctc_loss" and place == 1  # Partly unwritten.
+        is_scratch = place >= _FIRST_SCRATCH.get(self._schema.name, math.inf)
         if leaf is None or is_scratch or self.exact[place] is None:
             return
         if torch.is_tensor(leaf) and _real_dtype(leaf) == torch.float64:

@@ -337,7 +337,7 @@ WITH_NUMBERS: dict[str, Callable[[Tensor, Tensor, Tensor, Any], Any]] = {
     "foreach with several lists": lambda x, y, z, n: (
         torch._foreach_add([x, y], [y, z], alpha=n),
         torch._foreach_sub([x, y], [y, z], alpha=n),
-        torch._foreach_mul([x, y], torch.tensor(n).cuda()),
+        torch._foreach_mul([x, y], torch.tensor(n)),
         torch._foreach_addcmul([x, y], [y, z], [z, x], n),
         torch._foreach_addcdiv([x, y], [y.detach()] * 2, [z.detach()] * 2, [n, -n]),
         torch._foreach_lerp([x, y], [y, z], n),
