@@ -53,7 +53,9 @@ class Judging(TorchDispatchMode):
                 return op.redispatch(keys, *args, **arguments[1])
         if not _has_reference(op) or any(each.is_nested for each in tensors_of(arguments)):
             return op(*args, **arguments[1])
-        before = map_tensors(functools.cache(torch.clone), arguments) if may_write(op) else arguments
+        before = (
+            map_tensors(functools.cache(torch.clone), arguments) if may_write(op) else arguments
+        )
         generator = torch.cuda.default_generators[0]
         offset = generator.get_offset()
         outcome = _outcome(op, arguments)
