@@ -101,6 +101,11 @@ void Plan::receive(const Tensor& tensor, int peer, int tag) {
   add_transfer({writing(tensor), peer, /*is_sent=*/false, tag});
 }
 
+void Plan::receive_pieces(const Tensor& tensor, c10::IntArrayRef counts) {
+  const std::vector<Tensor> pieces = writing(tensor).split_with_sizes(counts);
+  for (int peer = 0; peer < size_; ++peer) add_transfer({pieces[peer], peer, /*is_sent=*/false});
+}
+
 void Plan::all_to_all(const Tensor& output, c10::IntArrayRef received, const Tensor& input,
                       c10::IntArrayRef sent) {
   const Tensor destination = writing(output);

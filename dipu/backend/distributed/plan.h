@@ -91,6 +91,7 @@ class Plan {
   void send(const at::Tensor& tensor, int peer, int tag = kCollectiveTag);
   void receive(const at::Tensor& tensor, int peer, int tag = kCollectiveTag);
   // The counts are the elements in each rank's piece of the tensor before them.
+  void receive_pieces(const at::Tensor& tensor, c10::IntArrayRef counts);
   void all_to_all(const at::Tensor& output, c10::IntArrayRef received, const at::Tensor& input,
                   c10::IntArrayRef sent);
 
