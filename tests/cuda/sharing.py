@@ -37,6 +37,7 @@ def share(prepare=lambda: None, is_in_place=True):
     assert [values_of(each) for each in neighbours] == [{9}, {9}]
 
     small.copy_(filled(100, 3))
+    torch.cuda.synchronize()
     del small, large, neighbours
     torch.cuda.empty_cache()
     assert not is_in_place or torch.cuda.memory_allocated() >= 45 * MIB, "the receiver has it"

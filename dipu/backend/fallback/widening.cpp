@@ -36,6 +36,8 @@ Tensor widened_argument(const Tensor& tensor, at::ScalarType wide) {
 
 Tensor rounded(const Tensor& result, const Widths& widths) {
   if (c10::toRealValueType(result.scalar_type()) != widths.wide) return result;
+  // CUDA's transforms of bfloat16 give complex64, even in releases that have a narrower dtype.
+  if (result.is_complex() && widths.result == at::kBFloat16) return result.to(at::kComplexFloat);
   return converted(result, result.is_complex() ? c10::toComplexType(widths.result) : widths.result);
 }
 
