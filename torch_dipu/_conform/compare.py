@@ -1,6 +1,5 @@
 """Decide whether what the device gave is what the CPU gave."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,14 +69,13 @@ def compare_values(
     actual: torch.Tensor,
     expected: torch.Tensor,
     precision: torch.dtype | None = None,
-    tolerances: Mapping[torch.dtype, float] = TOLERANCES,
 ) -> None:
     actual, expected = _comparable(actual), _comparable(expected)
     if actual.dtype == expected.dtype and torch.equal(actual, expected):
         return
     if not actual.is_floating_point():
         raise mismatch(actual, expected, actual != expected)
-    tolerance = tolerances.get(precision or actual.dtype, 0)
+    tolerance = TOLERANCES.get(precision or actual.dtype, 0)
     actual, expected = actual.double(), expected.to(actual.dtype).double()
     if expected.numel() > 0:
         tolerance *= max(1, expected.nan_to_num(0, 0, 0).abs().max().item())
