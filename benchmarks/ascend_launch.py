@@ -57,7 +57,9 @@ def main() -> None:
     if rounds < 1:
         parser.error("--rounds must be 1 or more")
 
-    install = importlib.import_module("tests.ascend.install")  # Unannotated, so hidden from mypy.
+    install = importlib.import_module(
+        "tests.vendors.ascend.install"
+    )  # Unannotated, so hidden from mypy.
     os.environ.update(install.variables(STAND_IN_IDLE="1"), OMP_NUM_THREADS="1")
     context = multiprocessing.get_context("spawn")
     workers = []

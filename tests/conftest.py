@@ -15,7 +15,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 import torch_dipu  # noqa: E402, F401
-from tests.processes import build_vendor  # noqa: E402
+from tests.support.processes import build_vendor  # noqa: E402
 
 
 @pytest.fixture(scope="session")

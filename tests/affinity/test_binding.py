@@ -6,7 +6,7 @@ import re
 import psutil
 import pytest
 
-from tests.processes import build_vendor, forked_code
+from tests.support.processes import build_vendor, forked_code
 from torch_dipu import _C
 
 ALLOWED = set(psutil.Process().cpu_affinity())

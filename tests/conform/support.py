@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from unittest import mock
 
-from tests.processes import ROOT, TIMEOUT_SECONDS, dipu
+from tests.support.processes import ROOT, TIMEOUT_SECONDS, dipu
 from torch_dipu._conform.suite import Suite
 from torch_dipu._conform.supervisor import FAILURES
 from torch_dipu._extension import load_extension

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from tests.conform.support import UNGUARDED_SIM, conform, library_of
-from tests.processes import build_vendor, dipu
+from tests.support.processes import build_vendor, dipu
 
 
 @pytest.fixture(scope="module")

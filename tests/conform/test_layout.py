@@ -6,7 +6,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
-from tests.processes import ROOT
+from tests.support.processes import ROOT
 
 HEADER = ROOT / "dipu" / "include" / "dipu" / "vendor.h"
 PINNED = Path(__file__).with_name("vendor_layout.txt")

@@ -1,7 +1,7 @@
 """Starts the jobs of this folder, and the `dist_` programs, on a vendor."""
 
-from tests.ascend import install
-from tests.processes import PROGRAMS, ROOT, python, run_program
+from tests.support.processes import PROGRAMS, ROOT, python, run_program
+from tests.vendors.ascend import install
 
 CALLS = ["collectives", "ordering", "groups"]
 DIST_PROGRAMS = sorted(path.stem for path in PROGRAMS.glob("dist_*.py"))

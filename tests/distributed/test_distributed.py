@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 
 from tests.distributed.jobs import CALLS, on, run_failures, run_ranks
-from tests.processes import ROOT, python, python_code
+from tests.support.processes import ROOT, python, python_code
 from torch_dipu import _gloo
 
 
@@ -29,7 +29,7 @@ def test_ranks_raise_and_exit_when_another_fails():
 
 
 def test_a_spawned_rank_that_raises_does_not_wait_for_its_calls(tmp_path):
-    script = ROOT / "tests" / "scenarios" / "spawned_rank_fails.py"
+    script = ROOT / "tests" / "distributed" / "spawned_rank_fails.py"
     python(script, tmp_path / "store", GLOO_SOCKET_IFNAME="lo")
 
 

@@ -36,7 +36,7 @@ def can_capture(op, sample):
     torch.manual_seed(0)
     try:
         expected = call(op, sample)
-    except Exception:  # tests/conformance is about these.
+    except Exception:  # tests/opinfo is about these.
         return True
     try:
         graph.capture_begin()

@@ -1,6 +1,6 @@
 from tests.graphs.checks import *  # noqa: F403
 from tests.graphs.checks import _left_as_found  # noqa: F401
-from tests.processes import ROOT, forked_code
+from tests.support.processes import ROOT, forked_code
 
 
 def test_on_sim_under_the_race_check():

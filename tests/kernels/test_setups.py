@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.processes import ROOT, python
+from tests.support.processes import ROOT, python
 
 PYTEST = ["-m", "pytest", "--noconftest", "--capture=no", "-n0", "-p", "torch_dipu"]
 FILES = [Path(__file__).with_name(f"test_{x}.py") for x in ("reductions", "lists", "optimizers")]

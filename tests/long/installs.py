@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 
-from tests.processes import PROGRAMS, ROOT
+from tests.support.processes import PROGRAMS, ROOT
 
 EXAMPLE = ROOT / "examples" / "finetune_gpt2.py"
 # A pin for each Python.

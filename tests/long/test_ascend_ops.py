@@ -1,11 +1,11 @@
 import pytest
 
-from tests.ascend.conftest import stand_in  # noqa: F401
-from tests.ascend.test_foreach import INSTALLS, check_routes
+from tests.vendors.ascend.conftest import stand_in  # noqa: F401
+from tests.vendors.ascend.test_foreach import INSTALLS, check_routes
 
 
 def test_every_sample_of_each_aclnn_kernel_agrees_with_the_cpu(stand_in):  # noqa: F811
-    code = "from tests.ascend import samples; samples.check(is_quick=False)"
+    code = "from tests.vendors.ascend import samples; samples.check(is_quick=False)"
     stand_in(code, DIPU_ON_FALLBACK="SILENT", STAND_IN_DELAY_US=0)
 
 

@@ -4,12 +4,12 @@ from collections import Counter
 
 import pytest
 
-from tests.ascend import install as cann
 from tests.conform.support import conform, shell
-from tests.cuda import launcher as nvidia
+from tests.end_to_end.test_example import losses
 from tests.long.installs import EXAMPLE
-from tests.processes import PROGRAMS, dipu, python, run_program
-from tests.test_example import losses
+from tests.support.processes import PROGRAMS, dipu, python, run_program
+from tests.vendors.ascend import install as cann
+from tests.vendors.cuda import launcher as nvidia
 
 VARIABLES = {"host": dict, "sim": dict, "cuda": nvidia.variables, "ascend": cann.variables}
 

@@ -10,8 +10,8 @@ from tests.distributed.jobs import (
     run_failures,
     run_ranks,
 )
-from tests.processes import build_vendor
-from tests.sim.controls import LIBRARY
+from tests.support.processes import build_vendor
+from tests.vendors.sim.controls import LIBRARY
 
 on_each_vendor = pytest.mark.parametrize("vendor", ["host", "sim", "ascend"])
 

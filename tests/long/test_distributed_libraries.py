@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.distributed.jobs import on
-from tests.processes import dipu
+from tests.support.processes import dipu
 
 JOBS = {"accelerate": ["accelerate"], "lightning": ["lightning"], "deepspeed": ["zero2", "zero3"]}
 

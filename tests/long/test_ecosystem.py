@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.ascend.install import variables
-from tests.processes import PROGRAMS, python_code, run_program
+from tests.support.processes import PROGRAMS, python_code, run_program
+from tests.vendors.ascend.install import variables
 
 
 @pytest.mark.parametrize("vendor", ["host", "sim", "ascend"])

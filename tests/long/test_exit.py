@@ -3,14 +3,14 @@ import os
 import subprocess
 import sys
 
-from tests.processes import ROOT, python
+from tests.support.processes import ROOT, python
 
 RUNS = 100
 SPIN = "import time\nend = time.monotonic() + 3600\nwhile time.monotonic() < end: pass"
 
 
 def test_script_that_ends_on_backward_exits_cleanly_on_a_busy_machine():
-    script = ROOT / "tests" / "scenarios" / "end_on_backward.py"
+    script = ROOT / "tests" / "runtime" / "scenarios" / "end_on_backward.py"
     with contextlib.ExitStack() as load:
         for _ in os.sched_getaffinity(0):
             load.callback(load.enter_context(subprocess.Popen([sys.executable, "-c", SPIN])).kill)

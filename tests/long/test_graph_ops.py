@@ -1,6 +1,6 @@
 import pytest
 
-from tests.processes import ROOT, python
+from tests.support.processes import ROOT, python
 
 
 @pytest.mark.parametrize(("vendor", "dtype"), [("host", "float32"), ("sim", "bfloat16")])

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
-from tests.processes import dipu, python
+from tests.support.processes import dipu, python
 
 RUNS = Path(__file__).with_name("library_runs.py")
 # The jobs of one process, by the package that they need and the devices that they see.

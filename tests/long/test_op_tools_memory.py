@@ -1,6 +1,6 @@
 """A million calls under the op tools, with a finding in each step."""
 
-from tests.processes import python_code
+from tests.support.processes import python_code
 
 PROGRAM = """
     import psutil, torch, torch_dipu, op_tools

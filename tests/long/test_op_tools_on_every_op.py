@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import op_tools
 from op_tools.op_runner import OpRunner
-from tests.tools.conftest import fresh_tools  # noqa: F401
+from tests.op_tools.conftest import fresh_tools  # noqa: F401
 
 SAMPLES = 3
 EXACT = {"rtol": 0, "atol": 0}

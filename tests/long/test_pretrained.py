@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.processes import dipu, python
-from tests.test_example import EXAMPLE, losses
+from tests.end_to_end.test_example import EXAMPLE, losses
+from tests.support.processes import dipu, python
 
 
 def test_losses_equal_the_cpus_without_dropout():

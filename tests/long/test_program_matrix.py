@@ -1,6 +1,6 @@
 import pytest
 
-from tests.program_matrix import ASCEND_RUNS, EVERY_RUN, NUMBERS, Run
+from tests.support.program_matrix import ASCEND_RUNS, EVERY_RUN, NUMBERS, Run
 
 
 @pytest.mark.parametrize("run", EVERY_RUN + ASCEND_RUNS, ids=str)

@@ -1,11 +1,11 @@
-"""SOAK_MINUTES, 20 by default, of tests/sim/soak.py."""
+"""SOAK_MINUTES, 20 by default, of tests/vendors/sim/soak.py."""
 
 import json
 import os
 import subprocess
 import sys
 
-from tests.processes import ROOT, TIMEOUT_SECONDS
+from tests.support.processes import ROOT, TIMEOUT_SECONDS
 
 # How far the least figure of the last third of the rounds may lie above that of the middle third.
 # The first warms up. Other figures are noisy: a thread that has been joined may still be ending.
@@ -25,7 +25,7 @@ def test_results_stay_right_and_nothing_grows():
     seconds = 60 * float(os.environ.get("SOAK_MINUTES", 20))
     device = {"DIPU_VENDOR": "sim", "DIPU_DEVICE_COUNT": "2", "DIPU_DEVICE_MEMORY": "96MiB"}
     output = subprocess.check_output(
-        [sys.executable, "-m", "tests.sim.soak", str(seconds)],
+        [sys.executable, "-m", "tests.vendors.sim.soak", str(seconds)],
         cwd=ROOT,
         env=os.environ | device | NO_THREAD_CACHE | {"DIPU_ON_FALLBACK": "SILENT"},
         timeout=seconds + TIMEOUT_SECONDS,

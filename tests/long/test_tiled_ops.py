@@ -1,4 +1,4 @@
-from tests.formats.support import run_in_child
+from tests.tiled.support import run_in_child
 
 
 def test_op_database_with_tiled_arguments():

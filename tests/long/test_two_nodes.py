@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.processes import TIMEOUT_SECONDS
+from tests.support.processes import TIMEOUT_SECONDS
 
 ADDRESSES = ["10.77.0.1", "10.77.0.2"]
 # It holds its namespaces until its input is closed.

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.processes import ROOT
+from tests.support.processes import ROOT
 
 COPY = ROOT / "build" / "wait-removal"
 # Without some waits a test never ends. It gets this many times the time of a run that passes.
@@ -21,8 +21,8 @@ PATIENCE = 3
 
 CORE_TESTS = ["build/core/tests/core/dipu_core_tests", "--gtest_fail_fast"]
 CORE_TESTS += ["--gtest_filter=-*RandomProgram*:*ServesThreads*"]  # These could fail by chance.
-PYTHON_TESTS = [sys.executable, "-m", "pytest", "-n0", "-xq", "tests/test_sim.py"]
-PYTHON_TESTS += ["tests/test_waits.py", "-k", "ordering or waits"]
+PYTHON_TESTS = [sys.executable, "-m", "pytest", "-n0", "-xq", "tests/vendors/sim/test_sim.py"]
+PYTHON_TESTS += ["tests/runtime/test_waits.py", "-k", "ordering or waits"]
 TESTS_OF = {
     "dipu/core/**/*.cpp": CORE_TESTS,
     "dipu/backend/device/guard.cpp": PYTHON_TESTS,

@@ -14,8 +14,8 @@ from contextlib import contextmanager
 import pytest
 import torch
 
-from tests.processes import PROGRAMS
-from tests.sim.controls import held
+from tests.support.processes import PROGRAMS
+from tests.vendors.sim.controls import held
 from torch_dipu import _C
 
 MIB = 2**20

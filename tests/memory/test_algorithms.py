@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.processes import ROOT, python, python_code
+from tests.support.processes import ROOT, python, python_code
 
 ALGORITHMS = ["TORCH", "BF", "BS", "RAW"]
 MIB = 2**20

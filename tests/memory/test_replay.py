@@ -7,11 +7,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.processes import ROOT, dipu, python, python_code
+from tests.support.processes import ROOT, dipu, python, python_code
 from torch_dipu._cli import replay_trace
 
 MIB = 2**20
-SCENARIOS = ROOT / "tests" / "scenarios"
+SCENARIOS = ROOT / "tests" / "memory"
 # Two gaps of 40 MiB, and then a block that fits neither.
 FRAGMENTING = "".join(
     f"{line}\n"

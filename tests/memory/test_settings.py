@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.processes import python_code
+from tests.support.processes import python_code
 
 
 def test_pytorchs_variable_is_read_at_first_use_and_inert_keys_get_a_notice():

@@ -1,4 +1,4 @@
-"""Long sums and extreme numbers against float64. tests/conformance runs every size and dtype."""
+"""Long sums and extreme numbers against float64. tests/opinfo runs every size and dtype."""
 
 import contextlib
 import math
@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from tests.conformance.judging import Judging
+from tests.opinfo.judging import Judging
 from torch_dipu import _C
 from torch_dipu._conform import hard_calls
 

@@ -1,0 +1,10 @@
+"""The quick `numbers_` programs. tests/long runs all of them, on every vendor."""
+
+import pytest
+
+from tests.support.program_matrix import NUMBERS, Run
+
+
+@pytest.mark.parametrize("name", [name for name in NUMBERS if name != "numbers_sampling"])
+def test_program_passes_with_staged_copies(name):
+    Run(name, "sim").check()

@@ -1,1 +1,0 @@
-"""Tests that need a process of their own. tests/test_sim.py runs each file in its set-ups."""

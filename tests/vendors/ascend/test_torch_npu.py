@@ -1,0 +1,60 @@
+"""An installed torch_npu, played by a package that loads itself with torch as the real one does."""
+
+import pytest
+
+from tests.support.processes import dipu, python_code
+
+PROBE = """
+import importlib.util, os, sitecustomize, subprocess, sys
+assert importlib.util.find_spec("torch_npu") is None
+import torch
+assert torch.accelerator.current_accelerator().type == "cuda" and sitecustomize.IS_THE_USERS
+try:
+    import torch_npu
+except ImportError:
+    print(torch.ones(1).cuda().device, flush=True)
+if len(sys.argv) > 1:
+    subprocess.run([sys.executable, __file__], check=True)
+"""
+
+
+@pytest.fixture
+def site(tmp_path):
+    metadata = tmp_path / "torch_npu-2.13.0.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text("Name: torch-npu\nVersion: 2.13.0\n")
+    (metadata / "entry_points.txt").write_text("[torch.backends]\ntorch_npu = torch_npu:load\n")
+    (tmp_path / "torch_npu.py").write_text(
+        "import torch\ntorch.utils.rename_privateuse1_backend('npu')\ndef load(): pass\n"
+    )
+    (tmp_path / "sitecustomize.py").write_text("IS_THE_USERS = True\n")
+    return tmp_path
+
+
+def test_dipu_run_hides_it_from_the_program_and_its_children(site, tmp_path_factory):
+    probe = tmp_path_factory.mktemp("program") / "probe.py"
+    probe.write_text(PROBE)
+    result = dipu("run", probe, "again", PYTHONPATH=site)
+    assert result.stdout.split() == ["cuda:0", "cuda:0"]
+
+
+@pytest.mark.parametrize(
+    ("imports", "autoload"),
+    [("torch_dipu, torch", None), ("ditorch, torch", None), ("torch, torch_dipu", "0")],
+)
+def test_each_fix_that_the_error_names_works(site, imports, autoload):
+    code = f"import importlib.util, {imports}; print(importlib.util.find_spec('torch_npu'))"
+    result = python_code(code, PYTHONPATH=site, TORCH_DEVICE_BACKEND_AUTOLOAD=autoload)
+    assert result.stdout.splitlines()[-1] == "None"
+
+
+def test_the_import_names_the_fix_if_it_came_first(site):
+    result = python_code("import torch, torch_dipu", check=False, PYTHONPATH=site)
+    assert "RuntimeError: torch_npu has been loaded" in result.stderr
+    assert "`dipu run`" in result.stderr
+
+
+def test_autoloading_names_the_fix_if_it_would_come_second(site):
+    code = f"import sys; sys.path.append({str(site)!r}); import torch"
+    result = python_code(code, check=False, DIPU_AUTOLOAD=1)
+    assert "RuntimeError: torch_npu has been loaded, or is loading" in result.stderr

@@ -1,0 +1,70 @@
+"""Every call that a workload makes fails in turn. Devices 0 and 1 are peers, and 2 has none."""
+
+import gc
+import itertools
+
+import pytest
+import torch
+from torch import cuda
+
+from tests.vendors.sim.controls import injected, pinned_bytes
+
+DEVICES = range(3)
+STAGING_POOL = 24 * 2**20
+
+
+def workload():
+    values = torch.arange(12.0).view(3, 4)
+    weight = values.pin_memory().to("cuda", non_blocking=True).requires_grad_()
+    (weight * weight).cumsum(1).sum().backward()
+    side = cuda.Stream()
+    side.wait_stream(cuda.current_stream())
+    with side:
+        weight.grad.record_stream(side)
+        travelled = weight.grad.to("cuda:1").to("cuda:2").to("cuda:1", torch.float64)
+    travelled[:, 1] = 0
+    return travelled.resize_(20)[:12].float().to("cpu", non_blocking=True)
+
+
+def finished_workload():
+    result = workload()
+    for device in DEVICES:
+        cuda.synchronize(device)
+    return result.tolist()
+
+
+def memory_in_use():
+    cuda.empty_cache()
+    torch._C._host_emptyCache()
+    on_devices = [(cuda.memory_reserved(d), cuda.mem_get_info(d)[0]) for d in DEVICES]
+    return on_devices, cuda.host_memory_stats()["allocated_bytes.current"]
+
+
+def fails(fault):
+    """Whether the workload gets as far as this fault."""
+    with injected(fault):
+        try:
+            finished_workload()
+        except RuntimeError as error:
+            message = str(error)
+        else:
+            return False
+    assert "CUDA error: sim could not " in message
+    assert f"injected fault {fault}" in message
+    return True
+
+
+@pytest.mark.parametrize("kind", ["allocation", "pinned", "copy", "kernel"])
+def test_fault_reaches_python_and_the_program_goes_on_with_nothing_leaked(kind):
+    expected = finished_workload()
+    gc.collect()
+    gc.freeze()
+    before = memory_in_use()
+    for number in itertools.count(1):
+        if not fails(f"{kind}:{number}"):
+            break
+        assert finished_workload() == expected
+        gc.collect()
+        assert memory_in_use() == before
+        assert pinned_bytes() <= STAGING_POOL
+    assert number > 1
