@@ -1,18 +1,18 @@
 #include "dipu/backend/install.h"
 
+#include "dipu/backend/base/identity.h"
 #include "dipu/backend/device/guard.h"
 #include "dipu/backend/device/hooks.h"
+#include "dipu/backend/dispatch/table.h"
 #include "dipu/backend/distributed/lifetime.h"
 #include "dipu/backend/fallback/born_on_device.h"
-#include "dipu/backend/formats/hook.h"
 #include "dipu/backend/graphs/graph.h"
-#include "dipu/backend/identity.h"
-#include "dipu/backend/launch.h"
+#include "dipu/backend/launch/launch.h"
 #include "dipu/backend/memory/allocator_bridge.h"
-#include "dipu/backend/ops/routing.h"
-#include "dipu/backend/profiler/kineto.h"
-#include "dipu/backend/profiler/timing.h"
-#include "dipu/backend/reports/on_fallback.h"
+#include "dipu/backend/observers/kineto.h"
+#include "dipu/backend/observers/on_fallback.h"
+#include "dipu/backend/observers/timing.h"
+#include "dipu/backend/tiled/hook.h"
 
 namespace dipu::backend {
 namespace {

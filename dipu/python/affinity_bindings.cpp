@@ -1,5 +1,5 @@
+#include "dipu/backend/base/identity.h"
 #include "dipu/backend/device/cpu_threads.h"
-#include "dipu/backend/identity.h"
 #include "dipu/core/affinity/binding.h"
 #include "dipu/core/affinity/plan.h"
 #include "dipu/python/bindings.h"

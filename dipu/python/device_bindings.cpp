@@ -1,10 +1,10 @@
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <torch/csrc/utils/device_lazy_init.h>
 
+#include "dipu/backend/base/identity.h"
 #include "dipu/backend/device/autograd_threads.h"
 #include "dipu/backend/device/generator.h"
 #include "dipu/backend/device/sync_debug.h"
-#include "dipu/backend/identity.h"
 #include "dipu/core/runtime/peer_routes.h"
 #include "dipu/core/runtime/transfer.h"
 #include "dipu/python/bindings.h"

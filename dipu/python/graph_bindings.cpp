@@ -1,6 +1,6 @@
-#include "dipu/backend/graphs/capture.h"
+#include "dipu/backend/base/identity.h"
+#include "dipu/backend/base/recorder.h"
 #include "dipu/backend/graphs/graph.h"
-#include "dipu/backend/identity.h"
 #include "dipu/python/bindings.h"
 
 namespace dipu::python {

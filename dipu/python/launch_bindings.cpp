@@ -1,10 +1,10 @@
 #include <mutex>
 
+#include "dipu/backend/dispatch/table.h"
 #include "dipu/backend/fallback/precision.h"
 #include "dipu/backend/kernels/vendor_kernel.h"
-#include "dipu/backend/launch.h"
-#include "dipu/backend/ops/routing.h"
-#include "dipu/backend/profiler/kineto.h"
+#include "dipu/backend/launch/launch.h"
+#include "dipu/backend/observers/kineto.h"
 #include "dipu/python/bindings.h"
 
 namespace dipu::python {

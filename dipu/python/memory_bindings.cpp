@@ -4,9 +4,9 @@
 
 #include <thread>
 
-#include "dipu/backend/identity.h"
+#include "dipu/backend/base/identity.h"
 #include "dipu/backend/memory/allocator_bridge.h"
-#include "dipu/backend/memory/observers.h"
+#include "dipu/backend/memory/watchers.h"
 #include "dipu/core/memory/process_allocators.h"
 #include "dipu/python/bindings.h"
 

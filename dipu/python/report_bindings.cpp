@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "dipu/backend/reports/on_fallback.h"
+#include "dipu/backend/observers/on_fallback.h"
 #include "dipu/core/runtime/process.h"
 #include "dipu/python/bindings.h"
 

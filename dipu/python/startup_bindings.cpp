@@ -1,7 +1,7 @@
 // The choice of a vendor, and the start and end of the process.
+#include "dipu/backend/base/identity.h"
 #include "dipu/backend/device/autograd_threads.h"
-#include "dipu/backend/device_word.h"
-#include "dipu/backend/identity.h"
+#include "dipu/backend/device/device_word.h"
 #include "dipu/backend/install.h"
 #include "dipu/backend/native_cuda/install.h"
 #include "dipu/core/support/text.h"

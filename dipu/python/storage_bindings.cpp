@@ -1,7 +1,7 @@
-#include "dipu/backend/formats/tiled_tensor.h"
-#include "dipu/backend/identity.h"
+#include "dipu/backend/base/identity.h"
 #include "dipu/backend/memory/export.h"
 #include "dipu/backend/memory/storage.h"
+#include "dipu/backend/tiled/tiled_tensor.h"
 #include "dipu/core/runtime/transfer.h"
 #include "dipu/python/bindings.h"
 

@@ -1,8 +1,8 @@
 #include <torch/csrc/Event.h>
 #include <torch/csrc/Stream.h>
 
+#include "dipu/backend/base/identity.h"
 #include "dipu/backend/device/guard.h"
-#include "dipu/backend/identity.h"
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/python/bindings.h"
 

@@ -27,10 +27,10 @@ TESTS_OF = {
     "dipu/core/**/*.cpp": CORE_TESTS,
     "dipu/backend/device/guard.cpp": PYTHON_TESTS,
     "dipu/backend/fallback/*_mirrors.cpp": PYTHON_TESTS,
-    "dipu/backend/launch.cpp": PYTHON_TESTS,
+    "dipu/backend/launch/launch.cpp": PYTHON_TESTS,
     "dipu/backend/memory/*.cpp": PYTHON_TESTS,
-    "dipu/backend/ops/copy.cpp": PYTHON_TESTS,
-    "dipu/backend/race_checks.cpp": PYTHON_TESTS,
+    "dipu/backend/adapters/copy.cpp": PYTHON_TESTS,
+    "dipu/backend/observers/race_checks.cpp": PYTHON_TESTS,
     "dipu/python/device_bindings.cpp": PYTHON_TESTS,
     "dipu/python/storage_bindings.cpp": PYTHON_TESTS,
 }

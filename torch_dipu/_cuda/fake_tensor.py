@@ -16,7 +16,7 @@ _format_for_backend = torch._C._conv_determine_backend_memory_format
 def _convolution_format(
     input: torch.Tensor, weight: torch.Tensor, backend: Any
 ) -> torch.memory_format:
-    """The rule of dipu/backend/ops/convolution.cpp."""
+    """The rule of dipu/backend/adapters/convolution.cpp."""
     if input.device.type != DEVICE_TYPE:
         return _format_for_backend(input, weight, backend)
     if input.dtype == torch.float64:

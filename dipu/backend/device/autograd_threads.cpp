@@ -6,8 +6,8 @@
 
 #include <thread>
 
+#include "dipu/backend/base/identity.h"
 #include "dipu/backend/device/guard.h"
-#include "dipu/backend/identity.h"
 #include "dipu/core/runtime/ctrl_c.h"
 #include "dipu/core/support/text.h"
 

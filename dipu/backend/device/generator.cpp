@@ -7,8 +7,8 @@
 #include <cstring>
 #include <mutex>
 
+#include "dipu/backend/base/identity.h"
 #include "dipu/backend/device/generator_state.h"
-#include "dipu/backend/identity.h"
 #include "dipu/core/runtime/saved_generator.h"
 
 namespace dipu::backend {

@@ -3,13 +3,13 @@
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <torch/csrc/autograd/graph_task.h>
 
+#include "dipu/backend/base/identity.h"
+#include "dipu/backend/base/recorder.h"
+#include "dipu/backend/base/torch_release.h"
 #include "dipu/backend/device/autograd_threads.h"
 #include "dipu/backend/device/sync_debug.h"
 #include "dipu/backend/distributed/lifetime.h"
-#include "dipu/backend/graphs/capture.h"
-#include "dipu/backend/identity.h"
 #include "dipu/backend/memory/allocator_bridge.h"
-#include "dipu/backend/torch_release.h"
 #include "dipu/core/runtime/event.h"
 #include "dipu/core/support/text.h"
 

@@ -4,8 +4,8 @@
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
+#include "dipu/backend/base/identity.h"
 #include "dipu/backend/device/generator.h"
-#include "dipu/backend/identity.h"
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/backend/memory/storage.h"
 #include "dipu/core/memory/allocator.h"

@@ -6,7 +6,7 @@
 #include <array>
 #include <mutex>
 
-#include "dipu/backend/launch.h"
+#include "dipu/backend/launch/launch.h"
 
 namespace dipu::backend {
 namespace {

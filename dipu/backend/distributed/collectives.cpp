@@ -1,6 +1,6 @@
 // The process group's collectives and messages, each as the steps of a plan.
+#include "dipu/backend/base/identity.h"
 #include "dipu/backend/distributed/request.h"
-#include "dipu/backend/identity.h"
 
 namespace dipu::backend::distributed {
 namespace {

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
+#include "dipu/backend/base/identity.h"
+#include "dipu/backend/base/recorder.h"
 #include "dipu/backend/distributed/lifetime.h"
-#include "dipu/backend/graphs/capture.h"
-#include "dipu/backend/identity.h"
 #include "dipu/core/runtime/wait.h"
 #include "dipu/core/support/text.h"
 

@@ -1,8 +1,8 @@
 #include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 
+#include "dipu/backend/base/identity.h"
+#include "dipu/backend/base/registrar.h"
 #include "dipu/backend/distributed/lifetime.h"
-#include "dipu/backend/identity.h"
-#include "dipu/backend/ops/registrar.h"
 
 namespace dipu::backend::distributed {
 namespace {

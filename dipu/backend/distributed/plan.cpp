@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "dipu/backend/formats/tiling.h"
+#include "dipu/backend/base/tiling.h"
 #include "dipu/backend/memory/storage.h"
 
 namespace dipu::backend::distributed {

@@ -3,7 +3,7 @@
 
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
-#include "dipu/backend/identity.h"
+#include "dipu/backend/base/identity.h"
 
 namespace dipu::backend::distributed {
 

@@ -4,8 +4,8 @@
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
+#include "dipu/backend/base/torch_release.h"
 #include "dipu/backend/distributed/group.h"
-#include "dipu/backend/torch_release.h"
 
 namespace dipu::backend::distributed {
 

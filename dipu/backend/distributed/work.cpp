@@ -4,8 +4,8 @@
 
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
+#include "dipu/backend/base/identity.h"
 #include "dipu/backend/device/guard.h"
-#include "dipu/backend/identity.h"
 #include "dipu/core/settings/settings.h"
 
 namespace dipu::backend::distributed {

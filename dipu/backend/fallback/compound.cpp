@@ -6,7 +6,7 @@
 #include <ATen/quantized/QTensorImpl.h>
 #include <c10/core/DeviceGuard.h>
 
-#include "dipu/backend/identity.h"
+#include "dipu/backend/base/identity.h"
 
 namespace dipu::backend {
 namespace {

@@ -1,10 +1,10 @@
 #include "dipu/backend/fallback/cpu_fallback.h"
 
-#include "dipu/backend/fallback/common_device.h"
+#include "dipu/backend/base/identity.h"
+#include "dipu/backend/base/recorder.h"
 #include "dipu/backend/fallback/tensor_mirrors.h"
-#include "dipu/backend/graphs/capture.h"
-#include "dipu/backend/identity.h"
-#include "dipu/backend/launch.h"
+#include "dipu/backend/launch/common_device.h"
+#include "dipu/backend/launch/launch.h"
 
 namespace dipu::backend {
 

@@ -2,7 +2,7 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
-#include "dipu/backend/fallback/arguments.h"
+#include "dipu/backend/base/arguments.h"
 #include "dipu/backend/fallback/precision.h"
 
 namespace dipu::backend {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "dipu/backend/fallback/arguments.h"
+#include "dipu/backend/base/arguments.h"
 #include "dipu/backend/fallback/compound.h"
 
 namespace dipu::backend {

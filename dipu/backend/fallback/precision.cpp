@@ -6,7 +6,7 @@
 #include <atomic>
 #include <unordered_set>
 
-#include "dipu/backend/fallback/arguments.h"
+#include "dipu/backend/base/arguments.h"
 #include "dipu/backend/fallback/compound.h"
 #include "dipu/backend/fallback/precision_lists.h"
 

@@ -42,7 +42,7 @@ inline constexpr std::string_view kRefusing =
     "linalg_ldl_factor_ex linalg_ldl_solve linalg_lstsq linalg_qr quantize_per_channel "
     "quantize_per_tensor quantize_per_tensor_dynamic";
 
-// Their adapters, in dipu/backend/ops, see the 16-bit tensors and widen what they must.
+// Their adapters, in dipu/backend/adapters, see the 16-bit tensors and widen what they must.
 inline constexpr std::string_view kAdapted =
     "_batch_norm_no_update _batch_norm_with_update _fused_rms_norm _fused_rms_norm_backward "
     "_native_batch_norm_legit _sample_dirichlet _standard_gamma batch_norm_backward "

@@ -4,7 +4,7 @@
 #include <array>
 #include <string_view>
 
-#include "dipu/backend/fallback/arguments.h"
+#include "dipu/backend/base/arguments.h"
 #include "dipu/backend/fallback/compound.h"
 #include "dipu/backend/fallback/selection.h"
 

@@ -2,7 +2,7 @@
 
 #include <c10/core/CPUAllocator.h>
 
-#include "dipu/backend/identity.h"
+#include "dipu/backend/base/identity.h"
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/backend/memory/storage.h"
 #include "dipu/core/runtime/transfer.h"

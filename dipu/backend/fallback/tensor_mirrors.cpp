@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <ranges>
 
+#include "dipu/backend/base/identity.h"
+#include "dipu/backend/base/tiling.h"
 #include "dipu/backend/fallback/compound.h"
-#include "dipu/backend/formats/tiling.h"
-#include "dipu/backend/identity.h"
 #include "dipu/backend/memory/storage.h"
 #include "dipu/core/runtime/memory_access.h"
 

@@ -2,9 +2,9 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "dipu/backend/base/identity.h"
 #include "dipu/backend/fallback/staging_plan.h"
 #include "dipu/backend/fallback/storage_mirrors.h"
-#include "dipu/backend/identity.h"
 
 namespace dipu::backend {
 

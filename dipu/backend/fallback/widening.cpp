@@ -1,6 +1,6 @@
 #include "dipu/backend/fallback/widening.h"
 
-#include "dipu/backend/fallback/arguments.h"
+#include "dipu/backend/base/arguments.h"
 #include "dipu/backend/fallback/compound.h"
 #include "dipu/backend/fallback/pointer_index.h"
 

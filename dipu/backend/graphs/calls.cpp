@@ -3,14 +3,14 @@
 
 #include <algorithm>
 
-#include "dipu/backend/fallback/common_device.h"
+#include "dipu/backend/adapters/kernel_support.h"
+#include "dipu/backend/base/recorder.h"
 #include "dipu/backend/fallback/compound.h"
-#include "dipu/backend/graphs/capture.h"
 #include "dipu/backend/graphs/prediction.h"
 #include "dipu/backend/graphs/session.h"
-#include "dipu/backend/launch.h"
+#include "dipu/backend/launch/common_device.h"
+#include "dipu/backend/launch/launch.h"
 #include "dipu/backend/memory/allocator_bridge.h"
-#include "dipu/backend/ops/kernel_support.h"
 #include "dipu/core/support/text.h"
 
 namespace dipu::backend {

@@ -5,11 +5,11 @@
 #include <fstream>
 #include <mutex>
 
-#include "dipu/backend/graphs/capture.h"
+#include "dipu/backend/base/identity.h"
+#include "dipu/backend/base/recorder.h"
+#include "dipu/backend/base/torch_release.h"
 #include "dipu/backend/graphs/session.h"
-#include "dipu/backend/identity.h"
 #include "dipu/backend/memory/allocator_bridge.h"
-#include "dipu/backend/torch_release.h"
 #include "dipu/core/memory/process_allocators.h"
 #include "dipu/core/support/text.h"
 

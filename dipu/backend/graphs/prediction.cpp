@@ -8,11 +8,11 @@
 
 #include <unordered_map>
 
+#include "dipu/backend/base/identity.h"
+#include "dipu/backend/base/recorder.h"
 #include "dipu/backend/device/generator_state.h"
 #include "dipu/backend/device/guard.h"
 #include "dipu/backend/fallback/compound.h"
-#include "dipu/backend/graphs/capture.h"
-#include "dipu/backend/identity.h"
 #include "dipu/backend/kernels/operands.h"
 
 namespace dipu::backend {

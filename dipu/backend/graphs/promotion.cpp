@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "dipu/backend/fallback/arguments.h"
-#include "dipu/backend/ops/kernel_support.h"
+#include "dipu/backend/adapters/kernel_support.h"
+#include "dipu/backend/base/arguments.h"
 
 namespace dipu::backend {
 namespace {

@@ -4,11 +4,11 @@
 
 #include <unordered_map>
 
+#include "dipu/backend/base/arguments.h"
+#include "dipu/backend/base/identity.h"
+#include "dipu/backend/base/tiling.h"
 #include "dipu/backend/device/generator_state.h"
-#include "dipu/backend/fallback/arguments.h"
-#include "dipu/backend/formats/tiling.h"
 #include "dipu/backend/graphs/promotion.h"
-#include "dipu/backend/identity.h"
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/core/memory/process_allocators.h"
 

@@ -4,9 +4,9 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "dipu/backend/base/identity.h"
+#include "dipu/backend/base/recorder.h"
 #include "dipu/backend/device/generator_state.h"
-#include "dipu/backend/graphs/capture.h"
-#include "dipu/backend/identity.h"
 #include "dipu/core/memory/process_allocators.h"
 #include "dipu/core/support/text.h"
 

@@ -5,7 +5,7 @@
 
 #include <cstdio>
 
-#include "dipu/backend/formats/tiling.h"
+#include "dipu/backend/base/tiling.h"
 #include "dipu/backend/kernels/operands.h"
 #include "dipu/backend/kernels/threads.h"
 #include "dipu/backend/memory/allocator_bridge.h"

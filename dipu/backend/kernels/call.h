@@ -5,10 +5,10 @@
 #include <memory_resource>
 #include <span>
 
-#include "dipu/backend/fallback/arguments.h"
-#include "dipu/backend/graphs/capture.h"
+#include "dipu/backend/base/arguments.h"
+#include "dipu/backend/base/recorder.h"
 #include "dipu/backend/kernels/vendor_kernel.h"
-#include "dipu/backend/launch.h"
+#include "dipu/backend/launch/launch.h"
 
 namespace dipu::backend {
 

@@ -2,11 +2,11 @@
 // because PyTorch has no derivative for it, only for its parts. The next route decomposes it.
 #include <torch/csrc/autograd/custom_function.h>
 
-#include "dipu/backend/identity.h"
+#include "dipu/backend/base/identity.h"
+#include "dipu/backend/kernels/attention.h"
 #include "dipu/backend/kernels/call.h"
 #include "dipu/backend/kernels/direct.h"
 #include "dipu/backend/kernels/operands.h"
-#include "dipu/backend/ops/attention.h"
 
 namespace dipu::backend {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "dipu/backend/device/generator.h"
-#include "dipu/backend/kernels/route.h"
+#include "dipu/backend/kernels/planner.h"
 
 namespace dipu::backend {
 

@@ -1,6 +1,6 @@
 #include "dipu/backend/kernels/flat.h"
 
-#include "dipu/backend/identity.h"
+#include "dipu/backend/base/identity.h"
 #include "dipu/backend/kernels/call.h"
 #include "dipu/backend/kernels/forms.h"
 #include "dipu/backend/kernels/operands.h"

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "dipu/backend/kernels/route.h"
+#include "dipu/backend/kernels/planner.h"
 
 namespace dipu::backend {
 

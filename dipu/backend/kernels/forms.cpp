@@ -5,9 +5,9 @@
 
 #include <unordered_map>
 
-#include "dipu/backend/formats/tiling.h"
+#include "dipu/backend/base/registrar.h"
+#include "dipu/backend/base/tiling.h"
 #include "dipu/backend/kernels/operands.h"
-#include "dipu/backend/ops/registrar.h"
 
 namespace dipu::backend {
 namespace {

@@ -1,7 +1,7 @@
 // An op's in-place and `out=` overloads.
 #pragma once
 
-#include "dipu/backend/kernels/route.h"
+#include "dipu/backend/kernels/planner.h"
 
 namespace dipu::backend {
 

@@ -2,7 +2,7 @@
 
 #include <c10/core/InferenceMode.h>
 
-#include "dipu/backend/identity.h"
+#include "dipu/backend/base/identity.h"
 #include "dipu/backend/kernels/list_overlap.h"
 #include "dipu/backend/kernels/operands.h"
 

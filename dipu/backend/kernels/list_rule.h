@@ -5,7 +5,7 @@
 
 #include <span>
 
-#include "dipu/backend/fallback/arguments.h"
+#include "dipu/backend/base/arguments.h"
 
 namespace dipu::backend {
 

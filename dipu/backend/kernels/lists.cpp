@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "dipu/backend/identity.h"
+#include "dipu/backend/base/identity.h"
 #include "dipu/backend/kernels/call.h"
 #include "dipu/backend/kernels/forms.h"
 #include "dipu/backend/kernels/operands.h"

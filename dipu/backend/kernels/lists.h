@@ -2,7 +2,7 @@
 #pragma once
 
 #include "dipu/backend/kernels/list_rule.h"
-#include "dipu/backend/kernels/route.h"
+#include "dipu/backend/kernels/planner.h"
 
 namespace dipu::backend {
 

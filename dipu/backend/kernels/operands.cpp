@@ -2,8 +2,8 @@
 
 #include <ATen/EmptyTensor.h>
 
-#include "dipu/backend/fallback/common_device.h"
-#include "dipu/backend/formats/tiling.h"
+#include "dipu/backend/base/tiling.h"
+#include "dipu/backend/launch/common_device.h"
 
 namespace dipu::backend {
 namespace {

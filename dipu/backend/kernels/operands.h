@@ -3,8 +3,8 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
-#include "dipu/backend/fallback/arguments.h"
-#include "dipu/backend/identity.h"
+#include "dipu/backend/base/arguments.h"
+#include "dipu/backend/base/identity.h"
 #include "dipu/backend/kernels/vendor_kernel.h"
 #include "dipu/backend/memory/storage.h"
 

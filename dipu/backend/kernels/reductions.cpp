@@ -2,10 +2,10 @@
 // and allocated results. Whatever is empty, wrong or unusual is left to the next route.
 #include <bitset>
 
+#include "dipu/backend/base/registrar.h"
 #include "dipu/backend/kernels/call.h"
 #include "dipu/backend/kernels/forms.h"
 #include "dipu/backend/kernels/operands.h"
-#include "dipu/backend/ops/registrar.h"
 
 namespace dipu::backend {
 namespace {

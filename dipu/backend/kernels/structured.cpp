@@ -5,12 +5,12 @@
 #include <ATen/record_function.h>
 #include <c10/core/DeviceGuard.h>
 
-#include "dipu/backend/formats/tiling.h"
-#include "dipu/backend/identity.h"
+#include "dipu/backend/base/identity.h"
+#include "dipu/backend/base/registrar.h"
+#include "dipu/backend/base/tiling.h"
 #include "dipu/backend/kernels/call.h"
 #include "dipu/backend/kernels/forms.h"
 #include "dipu/backend/kernels/operands.h"
-#include "dipu/backend/ops/registrar.h"
 
 namespace dipu::backend {
 namespace {

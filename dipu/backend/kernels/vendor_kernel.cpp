@@ -4,7 +4,7 @@
 
 #include <unordered_set>
 
-#include "dipu/backend/ops/registrar.h"
+#include "dipu/backend/base/registrar.h"
 #include "dipu/core/support/text.h"
 
 namespace dipu::backend {

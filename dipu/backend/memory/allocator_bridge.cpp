@@ -3,9 +3,9 @@
 #include <ATen/core/CachingHostAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
 
+#include "dipu/backend/base/identity.h"
 #include "dipu/backend/device/guard.h"
-#include "dipu/backend/identity.h"
-#include "dipu/backend/memory/observers.h"
+#include "dipu/backend/memory/watchers.h"
 #include "dipu/core/affinity/binding.h"
 #include "dipu/core/memory/process_allocators.h"
 #include "dipu/core/runtime/transfer.h"

@@ -1,7 +1,7 @@
 #include "dipu/backend/memory/storage.h"
 
-#include "dipu/backend/graphs/capture.h"
-#include "dipu/backend/identity.h"
+#include "dipu/backend/base/identity.h"
+#include "dipu/backend/base/recorder.h"
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/core/runtime/transfer.h"
 

@@ -4,7 +4,7 @@
 #include <c10/core/impl/GPUTrace.h>
 
 #include "dipu/backend/memory/allocator_bridge.h"
-#include "dipu/backend/memory/observers.h"
+#include "dipu/backend/memory/watchers.h"
 #include "dipu/core/affinity/binding.h"
 
 namespace dipu::backend::native_cuda {

@@ -4,9 +4,9 @@
 
 #include <array>
 
+#include "dipu/backend/base/torch_release.h"
 #include "dipu/backend/native_cuda/block_index.h"
 #include "dipu/backend/native_cuda/custom_pools.h"
-#include "dipu/backend/torch_release.h"
 #include "dipu/core/memory/process_allocators.h"
 #include "dipu/core/runtime/process.h"
 

@@ -1,9 +1,9 @@
 // What the bridge tells of its memory, in PyTorch's structures and together with the original's.
 #include <torch/csrc/profiler/combined_traceback.h>
 
-#include "dipu/backend/identity.h"
+#include "dipu/backend/base/identity.h"
 #include "dipu/backend/memory/allocator_bridge.h"
-#include "dipu/backend/memory/observers.h"
+#include "dipu/backend/memory/watchers.h"
 #include "dipu/backend/native_cuda/bridge.h"
 
 namespace dipu::backend::native_cuda {

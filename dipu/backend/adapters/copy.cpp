@@ -1,0 +1,116 @@
+#include <ATen/TensorIterator.h>
+#include <ATen/ops/copy_native.h>
+
+#include "dipu/backend/adapters/adapter.h"
+#include "dipu/backend/adapters/copy_runs.h"
+#include "dipu/backend/base/identity.h"
+#include "dipu/backend/base/recorder.h"
+#include "dipu/backend/fallback/tensor_mirrors.h"
+#include "dipu/backend/launch/launch.h"
+#include "dipu/backend/memory/allocator_bridge.h"
+#include "dipu/core/runtime/peer_routes.h"
+#include "dipu/core/runtime/transfer.h"
+#include "dipu/core/runtime/wait_purpose.h"
+
+namespace dipu::backend {
+namespace {
+
+using at::Tensor;
+
+// ATen's own copy converts, broadcasts and follows strides, on all of its threads.
+void copy_on_cpu(const Tensor& to, const Tensor& from, Stream& stream) {
+  TensorMirrors mirrors(stream);
+  if (mirrors.is_staged() && !to.is_same(from)) mirrors.plan_to_overwrite(to);
+  Tensor destination = mirrors.lend(to, /*is_written=*/true);
+  const Tensor source = mirrors.lend(from, /*is_written=*/false);
+  mirrors.run([&] { at::native::copy_(destination, source, /*non_blocking=*/false); });
+}
+
+void copy_within_device(const Tensor& to, const Tensor& from, Stream& stream) {
+  const std::optional<CopyRuns> runs = CopyRuns::between(to, from);
+  if (!runs) return copy_on_cpu(to, from, stream);
+  runs->for_each([&](void* destination, const void* source, size_t bytes) {
+    copy_queued(stream, DIPU_COPY_WITHIN_DEVICE, destination, source, bytes);
+  });
+}
+
+void copy_with_host(const Tensor& to, const Tensor& from, Stream& stream, bool non_blocking) {
+  // Only pinned blocks can be kept alive until the stream gets to them.
+  const bool is_pinned =
+      non_blocking && record_use((to.is_cpu() ? to : from).storage().data_ptr(), stream);
+  // CUDA promises no wait before it reads pageable memory, but one before it writes it.
+  const bool waits_on_cuda = !non_blocking || (to.is_cpu() && !is_pinned);
+  const WaitPurpose purpose(vendor(),
+                            waits_on_cuda ? DIPU_WAIT_FOR_PROGRAM : DIPU_WAIT_FOR_STAGING);
+
+  const std::optional<CopyRuns> runs = CopyRuns::between(to, from);
+  if (!runs) {
+    if (from.is_cpu()) stream.synchronize();  // A queued copy may still be filling the source.
+    return copy_on_cpu(to, from, stream);
+  }
+  const DipuCopyKind kind = to.is_cpu() ? DIPU_COPY_DEVICE_TO_HOST : DIPU_COPY_HOST_TO_DEVICE;
+  runs->for_each([&](void* destination, const void* source, size_t bytes) {
+    (is_pinned ? copy_queued : copy_blocking)(stream, kind, destination, source, bytes);
+  });
+}
+
+void copy_across_devices(const Tensor& to, const Tensor& from, Stream& source_stream) {
+  Stream& destination_stream = current_stream_at(to.device().index());
+  if (const std::optional<CopyRuns> runs = CopyRuns::between(to, from)) {
+    return runs->for_each([&](void* destination, const void* source, size_t bytes) {
+      peer_routes().copy(destination_stream, destination, source_stream, source, bytes);
+    });
+  }
+  // On CUDA the copy is one piece of work that both streams wait for, and that waits for both.
+  const auto join_streams = [&] {
+    source_stream.wait(destination_stream);
+    destination_stream.wait(source_stream);
+  };
+  join_streams();
+  copy_on_cpu(to, from, source_stream);
+  join_streams();
+}
+
+// `stream` is the source's current one, or the destination's for a CPU source.
+void route_copy(const Tensor& to, const Tensor& from, Stream& stream, bool non_blocking) {
+  const Device& device = stream.device();
+  const bool is_the_cpu = device.is_host_addressable() && !device.is_asynchronous();
+  if (to.is_cpu() || from.is_cpu()) {
+    is_the_cpu ? copy_on_cpu(to, from, stream) : copy_with_host(to, from, stream, non_blocking);
+  } else if (to.device() == from.device()) {
+    // ATen's copy costs more to start, and uses threads only above this.
+    const bool suits_aten = is_the_cpu && to.numel() > at::internal::GRAIN_SIZE;
+    suits_aten ? copy_on_cpu(to, from, stream) : copy_within_device(to, from, stream);
+  } else if (is_the_cpu && peer_routes().are_peers(device, device_at(to.device().index()))) {
+    copy_on_cpu(to, from, stream);
+  } else {
+    copy_across_devices(to, from, stream);
+  }
+}
+
+Tensor& copy(Tensor& self, const Tensor& source, bool non_blocking) {
+  TORCH_CHECK(!self._is_zerotensor(),
+              "ZeroTensors are immutable. Clone the tensor to write to it.");
+  if (source._is_zerotensor()) return self.zero_();
+  for (const Tensor* side : {&std::as_const(self), &source}) {
+    TORCH_CHECK(side->is_cpu() || side->device().type() == device_type(),
+                "dipu cannot copy between ", source.device(), " and ", self.device(),
+                ". Copy to the CPU first.");
+  }
+  if (is_any_capturing() && try_capture_copy(self, source, non_blocking)) return self;
+  Stream& stream = current_stream_at((source.is_cpu() ? self : source).device().index());
+  const auto describe = [&] {
+    return describe_launch(LaunchKind::kCopy, copy_op(), stream, {self, source, non_blocking});
+  };
+  launch<LaunchKind::kCopy>(describe, [&] { route_copy(self, source, stream, non_blocking); });
+  return self;
+}
+
+}  // namespace
+
+void add_copy_routes(Routes& routes) {
+  routes.on_device<copy>("copy_");
+  routes.set_kinds("copy_", {c10::DispatchKey::Dense, c10::DispatchKey::Quantized});
+}
+
+}  // namespace dipu::backend

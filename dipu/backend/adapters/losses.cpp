@@ -1,0 +1,25 @@
+// Losses that ATen treats differently for CUDA.
+#include "dipu/backend/adapters/adapter.h"
+
+namespace dipu::backend {
+namespace {
+
+using at::Tensor;
+
+template <typename Lengths>
+bool has_no_library_ctc_loss(const Tensor& /*log_probs*/, const Tensor& /*targets*/,
+                             Lengths /*input_lengths*/, Lengths /*target_lengths*/,
+                             int64_t /*blank*/) {
+  return false;
+}
+
+}  // namespace
+
+void add_loss_routes(Routes& routes) {
+  for (const std::string op : {"_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"}) {
+    routes.on_device<has_no_library_ctc_loss<c10::IntArrayRef>>(op);
+    routes.on_device<has_no_library_ctc_loss<const Tensor&>>(op + ".Tensor");
+  }
+}
+
+}  // namespace dipu::backend

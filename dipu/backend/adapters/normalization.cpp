@@ -1,0 +1,88 @@
+// Batch and layer norm. CUDA saves their statistics in float32 for 16-bit inputs.
+#include <ATen/native/Resize.h>
+
+#include "dipu/backend/adapters/adapter.h"
+#include "dipu/backend/adapters/contiguous_only.h"
+#include "dipu/backend/adapters/kernel_support.h"
+#include "dipu/backend/fallback/widening.h"
+
+namespace dipu::backend {
+namespace {
+
+using at::Tensor;
+using torch::jit::Stack;
+
+// Runs the CPU's kernel in float32. Each new result in `models` gets the dtype of
+// the argument named there. The first argument is the input, or its gradient.
+void run_with_wide_statistics(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack,
+                              std::initializer_list<std::string_view> models) {
+  const auto kernel = [&] { op.redispatchBoxed(keys, stack); };
+  const at::ScalarType dtype =
+      torch::jit::peek(*stack, 0, op.schema().arguments().size()).toTensor().scalar_type();
+  if (!is_narrow(dtype)) return kernel();
+  const NamedArguments arguments(op, *stack);
+  run_widened(op, *stack, kernel);
+  size_t index = 0;
+  for (const std::string_view name : models) {
+    const Tensor model = arguments.tensor(name);
+    Tensor& result = result_at(op, *stack, index++);
+    if (result.defined()) result = result.to(model.defined() ? model.scalar_type() : dtype);
+  }
+}
+
+void norm_forward(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+  run_with_wide_statistics(op, keys, stack, {"input"});
+}
+
+void layer_norm_backward(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+  run_with_wide_statistics(op, keys, stack, {"input", "weight", "bias"});
+}
+
+void batch_norm_backward(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+  run_with_wide_statistics(op, keys, stack, {"input", "weight", "weight"});
+}
+
+// In evaluation the CPU saves nothing, and CUDA saves the running statistics.
+void batch_norm(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+  const NamedArguments arguments(op, *stack);
+  const bool is_training = arguments["training"].toOptional<bool>().value_or(
+      op.schema().name() != "aten::_batch_norm_no_update");
+  const Tensor mean = arguments.tensor("running_mean");
+  const Tensor variance = arguments.tensor("running_var");
+  TORCH_CHECK_VALUE(mean.defined() == variance.defined(),
+                    "running_mean and running_var must either both be None or neither be None");
+  TORCH_CHECK(is_training || mean.defined(), "running_mean must be defined in evaluation mode");
+  if (op.schema().arguments().back().is_out()) {
+    // The CPU's kernel is right only if the input and `out` have one layout, with no gaps.
+    c10::IValue& input = torch::jit::peek(*stack, 0, op.schema().arguments().size());
+    input = input.toTensor().contiguous();
+    run_on_contiguous(op, *stack, [&] { norm_forward(op, keys, stack); });
+  } else {
+    norm_forward(op, keys, stack);
+  }
+  if (is_training) return;
+  const auto save = [&](size_t index, const Tensor& values) {
+    const Tensor& saved = result_at(op, *stack, index);
+    at::native::resize_output(saved, values.sizes());
+    saved.copy_(values);
+  };
+  save(1, mean);
+  save(2, widened(variance).add(arguments["eps"].toDouble()).rsqrt_());
+}
+
+}  // namespace
+
+void add_normalization_routes(Routes& routes) {
+  for (const char* op : {"native_batch_norm", "native_batch_norm.out", "_native_batch_norm_legit",
+                         "_native_batch_norm_legit.out", "_native_batch_norm_legit.no_stats",
+                         "_native_batch_norm_legit.no_stats_out", "_batch_norm_with_update",
+                         "_batch_norm_with_update.out", "_batch_norm_no_update"}) {
+    routes.on_cpu_boxed<batch_norm>(op);
+  }
+  routes.on_cpu_boxed<batch_norm_backward>("native_batch_norm_backward");
+  routes.on_cpu_boxed<batch_norm_backward>("batch_norm_backward");
+  routes.on_cpu_boxed<norm_forward>("native_layer_norm");
+  routes.on_cpu_boxed<layer_norm_backward>("native_layer_norm_backward");
+}
+
+}  // namespace dipu::backend

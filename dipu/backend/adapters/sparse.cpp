@@ -1,0 +1,27 @@
+// Sparse ops that need more than the plain fallback.
+#include <ATen/core/grad_mode.h>
+#include <ATen/ops/_sparse_mm_reduce_impl.h>
+
+#include "dipu/backend/adapters/adapter.h"
+
+namespace dipu::backend {
+namespace {
+
+using at::Tensor;
+
+// The CPU's kernel notes where its maxima came from only if it sees that a gradient is wanted, and
+// backward reads that unchecked. A mirror never wants one.
+std::tuple<Tensor, Tensor> reducing_product(const Tensor& sparse, const Tensor& dense,
+                                            std::string_view reduction) {
+  const at::AutoGradMode grad_mode(true);
+  return at::_sparse_mm_reduce_impl(sparse, dense.clone().set_requires_grad(true), reduction);
+}
+
+}  // namespace
+
+void add_sparse_routes(Routes& routes) {
+  routes.on_cpu<reducing_product>("_sparse_mm_reduce_impl");
+  routes.set_kinds("_sparse_mm_reduce_impl", {c10::DispatchKey::SparseCsr});
+}
+
+}  // namespace dipu::backend

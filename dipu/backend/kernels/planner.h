@@ -1,0 +1,65 @@
+// The ways in which an op's calls reach a vendor's kernel.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <memory>
+#include <vector>
+
+#include "dipu/backend/base/arguments.h"
+#include "dipu/backend/base/identity.h"
+#include "dipu/backend/kernels/vendor_kernel.h"
+
+namespace dipu::backend {
+
+enum class Form : uint8_t { kFunctional, kInPlace, kOut };
+
+// From one overload to the kernel that serves it. Never destroyed.
+class KernelRoute {
+ public:
+  KernelRoute(const VendorKernel& kernel, const c10::OperatorHandle& op, Form form)
+      : kernel(kernel), op(op), form(form), roles(op.schema()) {}
+  virtual ~KernelRoute() = default;
+
+  // If the kernel takes the call, replaces the arguments by the results. Otherwise changes nothing,
+  // and leaves it to the next route to raise any error that the arguments deserve.
+  virtual bool try_run(torch::jit::Stack& stack) const = 0;
+
+  [[nodiscard]] c10::ArrayRef<c10::IValue> arguments_on(const torch::jit::Stack& stack) const {
+    return torch::jit::last(stack, roles.size());
+  }
+
+  // Replaces the arguments by `results`.
+  template <typename Results>
+  bool finish(torch::jit::Stack& stack, Results& results) const {
+    torch::jit::drop(stack, roles.size());
+    for (auto& result : results) stack.emplace_back(std::move(result));
+    return true;
+  }
+
+  const VendorKernel& kernel;
+  const c10::OperatorHandle op;
+  const Form form;
+  const ArgumentRoles roles;
+};
+
+using KernelRoutes = std::vector<std::unique_ptr<KernelRoute>>;
+
+// Each gives the routes of a kernel of its family, and none for any other kernel.
+KernelRoutes reduction_routes(const VendorKernel& kernel);
+KernelRoutes list_routes(const VendorKernel& kernel);
+KernelRoutes flat_routes(const VendorKernel& kernel);
+KernelRoutes structured_routes(const VendorKernel& kernel);
+KernelRoutes composite_routes(const VendorKernel& kernel);
+// For any other op whose results a kernel can allocate or write.
+KernelRoutes direct_routes(const VendorKernel& kernel);
+
+// Whether a call with these keys meets nothing but autograd on its way to a dense kernel.
+inline bool are_usual(c10::DispatchKeySet keys) {
+  constexpr c10::DispatchKeySet kUsual =
+      c10::autograd_dispatch_keyset_with_ADInplaceOrView |
+      c10::DispatchKeySet({c10::DispatchKey::Dense, c10::DispatchKey::BackendSelect});
+  return has_only(keys, kUsual);
+}
+
+}  // namespace dipu::backend

@@ -1,0 +1,57 @@
+#include "dipu/backend/observers/race_checks.h"
+
+#include <algorithm>
+
+#include "dipu/backend/device/sync_debug.h"
+#include "dipu/core/runtime/device.h"
+#include "dipu/core/runtime/wait_purpose.h"
+
+namespace dipu::backend {
+namespace {
+
+// CUDA counts a mask's elements on the host, and copies the CPU's indices with a blocking copy.
+bool waits_for_indices(const Launch& launch) {
+  return std::ranges::any_of(launch.operands, [](const Operand& each) {
+    return each.argument == 1 &&
+           (each.dtype == at::kBool || each.dtype == at::kByte || each.device.is_cpu());
+  });
+}
+
+bool is_compound(const Operand& operand) {
+  return operand.storage == nullptr && operand.sizes.empty();
+}
+
+// Whether the op needs a result of the device's on the host, so that programs may count on a wait.
+bool waits_on_cuda(const Launch& launch) {
+  const std::string& name = launch.op.operator_name().name;
+  if (name == "aten::index" || name == "aten::_index_put_impl_") return waits_for_indices(launch);
+  return reads_device_on_cuda(launch.op) || std::ranges::any_of(launch.operands, is_compound);
+}
+
+class NamedOp {
+ public:
+  NamedOp(const DipuCheckGroup& checks, const std::string& name)
+      : checks_(&checks), outer_(checks.set_op(name.c_str())) {}
+  ~NamedOp() { checks_->set_op(outer_); }
+  NamedOp(const NamedOp&) = delete;
+  NamedOp& operator=(const NamedOp&) = delete;
+
+ private:
+  const DipuCheckGroup* checks_;
+  const char* outer_;
+};
+
+}  // namespace
+
+void RaceCheckHook::around(const Launch& launch, c10::function_ref<void()> run) {
+  const Vendor& vendor = launch.stream->device().vendor();
+  const NamedOp named(*vendor->checks, launch.op.operator_name().name);
+  const WaitPurpose staging(vendor, DIPU_WAIT_FOR_STAGING);
+  run();
+  // A copy knows best whether it blocks, and says so itself.
+  if (launch.kind == LaunchKind::kCopy || launch.is_declined || !waits_on_cuda(launch)) return;
+  const WaitPurpose program(vendor, DIPU_WAIT_FOR_PROGRAM);
+  launch.stream->synchronize();
+}
+
+}  // namespace dipu::backend

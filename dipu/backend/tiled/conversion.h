@@ -1,0 +1,22 @@
+// Moving values into and out of tiled storages.
+//
+// A conversion is an `aten::copy_`, so autograd, version counters and PyTorch's modes need to know
+// nothing of formats.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include "dipu/backend/base/tiling.h"
+
+namespace dipu::backend {
+
+// Whether the two differ in nothing but format, or have the same tiling. One at least is tiled.
+bool is_conversion(const at::Tensor& to, const at::Tensor& from);
+
+// The kernel of such a `copy_`, below autograd.
+void run_conversion(const at::Tensor& to, const at::Tensor& from, bool non_blocking);
+
+// A differentiable copy in that format.
+at::Tensor cast_format(const at::Tensor& tensor, DipuFormat format);
+
+}  // namespace dipu::backend
