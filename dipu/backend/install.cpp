@@ -7,10 +7,8 @@
 #include "dipu/backend/distributed/lifetime.h"
 #include "dipu/backend/fallback/born_on_device.h"
 #include "dipu/backend/graphs/graph.h"
-#include "dipu/backend/launch/launch.h"
 #include "dipu/backend/memory/allocator_bridge.h"
-#include "dipu/backend/observers/kineto.h"
-#include "dipu/backend/observers/on_fallback.h"
+#include "dipu/backend/observers/install.h"
 #include "dipu/backend/observers/timing.h"
 #include "dipu/backend/tiled/hook.h"
 
@@ -27,19 +25,15 @@ void install_runtime(c10::DeviceType type) {
 }  // namespace
 
 void install() {
-  if (mode() != Mode::kCuda) {
-    detail::device_type = c10::DeviceType::PrivateUse1;
-    install_runtime(c10::DeviceType::PrivateUse1);
-  }
+  if (mode() != Mode::kCuda) detail::device_type = c10::DeviceType::PrivateUse1;
+  install_graphs();
+  if (mode() != Mode::kCuda) install_runtime(c10::DeviceType::PrivateUse1);
   if (mode() != Mode::kSeparate) install_runtime(c10::DeviceType::CUDA);
   distributed::install();
   install_cpu_allocator_switch();
-  install_launch_hooks_from_settings();
-  install_reports_from_settings();
-  install_graphs();
-  install_kineto_profiler();
-  route_ops();
-  set_format_hook(true);
+  install_observers();
+  install_routes();
+  set_tiling_hook(true);
 }
 
 }  // namespace dipu::backend

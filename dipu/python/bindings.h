@@ -27,7 +27,7 @@ decltype(auto) checked(const Read& read) {
 void bind_affinity(py::module_& module);
 void bind_devices(py::module_& module);
 void bind_distributed(py::module_& module);
-void bind_formats(py::module_& module);
+void bind_tiled(py::module_& module);
 void bind_graphs(py::module_& module);
 void bind_launches(py::module_& module);
 void bind_memory(py::module_& module);
@@ -35,6 +35,7 @@ void bind_memory_history(py::module_& module);
 void bind_metrics(py::module_& module);
 void bind_replay(py::module_& module);
 void bind_reports(py::module_& module);
+void bind_routes(py::module_& module);
 void bind_settings(py::module_& module);
 void bind_startup(py::module_& module);
 void bind_storages(py::module_& module);

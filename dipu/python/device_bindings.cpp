@@ -5,6 +5,7 @@
 #include "dipu/backend/device/autograd_threads.h"
 #include "dipu/backend/device/generator.h"
 #include "dipu/backend/device/sync_debug.h"
+#include "dipu/backend/observers/sync_reporter.h"
 #include "dipu/core/runtime/peer_routes.h"
 #include "dipu/core/runtime/transfer.h"
 #include "dipu/python/bindings.h"
@@ -53,7 +54,7 @@ void bind_devices(py::module_& module) {
   module.def("synchronize",
              [] { c10::impl::getDeviceGuardImpl(backend::device_type())->synchronizeDevice(-1); });
   module.def("set_sync_debug_mode", backend::set_sync_debug_mode);
-  module.def("sync_debug_mode", backend::sync_debug_mode);
+  module.def("sync_debug_mode", [] { return backend::sync_debug_mode.load(); });
   module.def("default_generator", backend::default_generator);
 }
 

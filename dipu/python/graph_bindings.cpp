@@ -15,7 +15,7 @@ void bind_graphs(py::module_& module) {
       .def("reset", &Graph::reset)
       .def("is_captured", &Graph::is_captured)
       .def("pool", &Graph::pool)
-      .def("steps", &Graph::steps);
+      .def("steps", &Graph::calls);
   module.def("is_memory_of_a_graph", [](const c10::Storage& storage) {
     return backend::is_memory_of_a_graph(*storage.unsafeGetStorageImpl());
   });

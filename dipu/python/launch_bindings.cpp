@@ -1,6 +1,5 @@
 #include <mutex>
 
-#include "dipu/backend/dispatch/table.h"
 #include "dipu/backend/fallback/precision.h"
 #include "dipu/backend/kernels/vendor_kernel.h"
 #include "dipu/backend/launch/launch.h"
@@ -65,18 +64,10 @@ py::list launches_of(const py::function& work) {
   return launches;
 }
 
-// For this thread.
-void use_kernels(bool are_used) {
-  thread_local std::optional<backend::KernelsOff> off;
-  off.reset();
-  if (!are_used) off.emplace();
-}
-
 }  // namespace
 
 void bind_launches(py::module_& module) {
   module.def("launches_of", launches_of);
-  module.def("route_around_nvidia_kernel", backend::route_around_nvidia_kernel);
   module.def("set_device_profiling", backend::set_device_profiling);
   module.def("report_range", backend::report_range);
   module.def("ops_with_kernels", [] {
@@ -86,7 +77,6 @@ void bind_launches(py::module_& module) {
     }
     return names;
   });
-  module.def("use_kernels", use_kernels);
   module.def("set_widening", backend::set_widening);
 }
 

@@ -5,7 +5,7 @@ PYBIND11_MODULE(_C, module) {
   bind_affinity(module);
   bind_devices(module);
   bind_distributed(module);
-  bind_formats(module);
+  bind_tiled(module);
   bind_graphs(module);
   bind_launches(module);
   bind_memory(module);
@@ -13,6 +13,7 @@ PYBIND11_MODULE(_C, module) {
   bind_metrics(module);
   bind_replay(module);
   bind_reports(module);
+  bind_routes(module);
   bind_settings(module);
   bind_startup(module);
   bind_storages(module);

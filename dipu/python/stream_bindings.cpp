@@ -2,7 +2,6 @@
 #include <torch/csrc/Stream.h>
 
 #include "dipu/backend/base/identity.h"
-#include "dipu/backend/device/guard.h"
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/python/bindings.h"
 

@@ -18,8 +18,8 @@ py::object describe_tiling(const c10::Storage& storage) {
 
 }  // namespace
 
-void bind_formats(py::module_& module) {
-  module.def("set_format_hook", backend::set_format_hook);
+void bind_tiled(py::module_& module) {
+  module.def("set_format_hook", backend::set_tiling_hook);
   module.def("tiling_of", describe_tiling);
   module.def("is_tiled", [](const at::Tensor& tensor) {
     return tensor.has_storage() && backend::tiling_of(tensor) != nullptr;
@@ -27,7 +27,7 @@ void bind_formats(py::module_& module) {
   module.def(
       "cast_format",
       [](const at::Tensor& tensor, int format) {
-        return backend::cast_format(tensor, static_cast<DipuFormat>(format));
+        return backend::cast_tiling(tensor, static_cast<DipuFormat>(format));
       },
       Unlocked());
   module.def(

@@ -1,7 +1,5 @@
 // Scaled dot-product attention. The fused form is PyTorch's "overrideable" op, served by the CPU's
 // flash kernel; whatever that cannot take decomposes on the device.
-#include "dipu/backend/kernels/attention.h"
-
 #include <ATen/Context.h>
 #include <ATen/SDPBackend.h>
 #include <ATen/native/transformers/attention.h>
@@ -12,6 +10,7 @@
 #include "dipu/backend/adapters/adapter.h"
 #include "dipu/backend/adapters/kernel_support.h"
 #include "dipu/backend/base/identity.h"
+#include "dipu/backend/kernels/attention.h"
 #include "dipu/backend/kernels/vendor_kernel.h"
 
 namespace dipu::backend {
@@ -98,22 +97,19 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> fused_backward(
 
 }  // namespace
 
-bool may_fuse_attention() {
-  const at::Context& allowed = at::globalContext();
-  return allowed.userEnabledFlashSDP() || allowed.userEnabledMemEfficientSDP() ||
-         allowed.userEnabledCuDNNSDP() || allowed.userEnabledOverrideableSDP();
-}
-
-void add_attention_routes(Routes& routes) {
+void add_attention_adapters(Adapters& adapters) {
   // Attention asks this stub directly, not the op of the same name.
   if (device_type() == at::kCUDA) {
     at::native::_fused_sdp_choice_stub.set_cuda_dispatch_ptr(choose_backend);
   } else {
     at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(choose_backend);
   }
-  routes.on_device<choose_backend>("_fused_sdp_choice");
-  routes.on_cpu<fused>("_scaled_dot_product_fused_attention_overrideable");
-  routes.on_cpu<fused_backward>("_scaled_dot_product_fused_attention_overrideable_backward");
+  adapters.add<kOnDevice, choose_backend>(
+      {"_fused_sdp_choice"}, {.reason = "CUDA's would choose one of NVIDIA's kernels."});
+  const Adapter how{.reason = "The CPU's flash attention stands in for a vendor's."};
+  adapters.add<kOnCpu, fused>({"_scaled_dot_product_fused_attention_overrideable"}, how);
+  adapters.add<kOnCpu, fused_backward>(
+      {"_scaled_dot_product_fused_attention_overrideable_backward"}, how);
 }
 
 }  // namespace dipu::backend

@@ -14,25 +14,6 @@ namespace {
 using at::Tensor;
 using torch::jit::Stack;
 
-// A rule for all ops would cost every `add(out=slice)` a copy.
-constexpr std::array kIgnoringStrides = {
-    "adaptive_max_pool3d.out",
-    "adaptive_max_pool3d_backward.grad_input",
-    "avg_pool3d.out",
-    "avg_pool3d_backward.grad_input",
-    "fractional_max_pool2d.output",
-    "fractional_max_pool2d_backward.grad_input",
-    "fractional_max_pool3d.output",
-    "fractional_max_pool3d_backward.grad_input",
-    "gelu.out",
-    "linalg_lu.out",
-    "lu_unpack.out",
-    "narrow_copy.out",
-    "tril.out",
-    "triu.out",
-    "upsample_bicubic2d_backward.grad_input",
-};
-
 void on_contiguous_copies(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
   run_on_contiguous(op, *stack, [&] { op.redispatchBoxed(keys, stack); });
 }
@@ -70,12 +51,19 @@ void run_on_contiguous(const c10::OperatorHandle& op, Stack& stack,
   }
 }
 
-void add_contiguous_only_routes(Routes& routes) {
-  for (const char* op : kIgnoringStrides) routes.on_cpu_boxed<on_contiguous_copies>(op);
-  for (const std::string overload : {"", ".tensor_lr"}) {
-    for (const char* step : {"_fused_adagrad_", "_fused_adam_", "_fused_adamw_", "_fused_sgd_"}) {
-      routes.on_cpu_boxed<fused_step>(step + overload);
-    }
+void add_contiguous_only_adapters(Adapters& adapters) {
+  const Adapter how{.reason = "The CPU's kernel ignores the strides of what it writes."};
+  // A rule for all ops would cost every `add(out=slice)` a copy.
+  adapters.add<kOnCpu, on_contiguous_copies>(
+      {"adaptive_max_pool3d.out", "adaptive_max_pool3d_backward.grad_input", "avg_pool3d.out",
+       "avg_pool3d_backward.grad_input", "fractional_max_pool2d.output",
+       "fractional_max_pool2d_backward.grad_input", "fractional_max_pool3d.output",
+       "fractional_max_pool3d_backward.grad_input", "gelu.out", "linalg_lu.out", "lu_unpack.out",
+       "narrow_copy.out", "tril.out", "triu.out", "upsample_bicubic2d_backward.grad_input"},
+      how);
+  for (const std::string step :
+       {"_fused_adagrad_", "_fused_adam_", "_fused_adamw_", "_fused_sgd_"}) {
+    adapters.add<kOnCpu, fused_step>({step, step + ".tensor_lr"}, how);
   }
 }
 

@@ -55,9 +55,12 @@ void trace(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::
 
 }  // namespace
 
-void add_convolution_routes(Routes& routes) {
-  for (const char* op : {"convolution", "convolution_backward"}) routes.on_cpu_boxed<convolve>(op);
-  routes.on_device_boxed<without_flags>("_convolution");
+void add_convolution_adapters(Adapters& adapters) {
+  adapters.add<kOnCpu, convolve>(
+      {"convolution", "convolution_backward"},
+      {.reason = "PyTorch's composite would choose one of NVIDIA's kernels."});
+  adapters.add<kOnDevice, without_flags>(
+      {"_convolution"}, {.reason = "It calls `convolution`, without cuDNN's flags."});
   Registrar().add(public_form(), c10::DispatchKey::Tracer,
                   torch::CppFunction::makeFromBoxedFunction<trace>());
 }

@@ -34,7 +34,7 @@ void copy_within_device(const Tensor& to, const Tensor& from, Stream& stream) {
   });
 }
 
-void copy_with_host(const Tensor& to, const Tensor& from, Stream& stream, bool non_blocking) {
+void copy_with_cpu(const Tensor& to, const Tensor& from, Stream& stream, bool non_blocking) {
   // Only pinned blocks can be kept alive until the stream gets to them.
   const bool is_pinned =
       non_blocking && record_use((to.is_cpu() ? to : from).storage().data_ptr(), stream);
@@ -72,11 +72,11 @@ void copy_across_devices(const Tensor& to, const Tensor& from, Stream& source_st
 }
 
 // `stream` is the source's current one, or the destination's for a CPU source.
-void route_copy(const Tensor& to, const Tensor& from, Stream& stream, bool non_blocking) {
+void run_copy(const Tensor& to, const Tensor& from, Stream& stream, bool non_blocking) {
   const Device& device = stream.device();
   const bool is_the_cpu = device.is_host_addressable() && !device.is_asynchronous();
   if (to.is_cpu() || from.is_cpu()) {
-    is_the_cpu ? copy_on_cpu(to, from, stream) : copy_with_host(to, from, stream, non_blocking);
+    is_the_cpu ? copy_on_cpu(to, from, stream) : copy_with_cpu(to, from, stream, non_blocking);
   } else if (to.device() == from.device()) {
     // ATen's copy costs more to start, and uses threads only above this.
     const bool suits_aten = is_the_cpu && to.numel() > at::internal::GRAIN_SIZE;
@@ -97,20 +97,22 @@ Tensor& copy(Tensor& self, const Tensor& source, bool non_blocking) {
                 "dipu cannot copy between ", source.device(), " and ", self.device(),
                 ". Copy to the CPU first.");
   }
-  if (is_any_capturing() && try_capture_copy(self, source, non_blocking)) return self;
+  if (is_any_capturing() && recorder().try_record_copy(self, source, non_blocking)) return self;
   Stream& stream = current_stream_at((source.is_cpu() ? self : source).device().index());
   const auto describe = [&] {
     return describe_launch(LaunchKind::kCopy, copy_op(), stream, {self, source, non_blocking});
   };
-  launch<LaunchKind::kCopy>(describe, [&] { route_copy(self, source, stream, non_blocking); });
+  launch<LaunchKind::kCopy>(describe, [&] { run_copy(self, source, stream, non_blocking); });
   return self;
 }
 
 }  // namespace
 
-void add_copy_routes(Routes& routes) {
-  routes.on_device<copy>("copy_");
-  routes.set_kinds("copy_", {c10::DispatchKey::Dense, c10::DispatchKey::Quantized});
+void add_copy_adapters(Adapters& adapters) {
+  adapters.add<kOnDevice, copy>(
+      {"copy_"},
+      {.reason = "The vendor copies the bytes. The CPU converts what is not a plain copy.",
+       .kinds = {c10::DispatchKey::Dense, c10::DispatchKey::Quantized}});
 }
 
 }  // namespace dipu::backend

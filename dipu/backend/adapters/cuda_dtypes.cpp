@@ -59,13 +59,14 @@ Tensor& sum_of_numbers_out(const Tensor& input, at::OptionalIntArrayRef dims, bo
 
 }  // namespace
 
-void add_cuda_dtype_routes(Routes& routes) {
-  routes.on_cpu<magnitude_out>("abs.out");
-  routes.on_cpu<count_in_bins>("histc");
-  routes.on_cpu<count_in_bins_out>("histc.out");
-  routes.on_cpu<sum_of_numbers>("nansum");
-  routes.on_cpu<sum_of_numbers_out>("nansum.out");
-  routes.on_cpu<sum_of_diagonal>("trace");
+void add_cuda_dtype_adapters(Adapters& adapters) {
+  const Adapter how{.reason = "CUDA takes dtypes that the CPU's kernel refuses."};
+  adapters.add<kOnCpu, magnitude_out>({"abs.out"}, how);
+  adapters.add<kOnCpu, count_in_bins>({"histc"}, how);
+  adapters.add<kOnCpu, count_in_bins_out>({"histc.out"}, how);
+  adapters.add<kOnCpu, sum_of_numbers>({"nansum"}, how);
+  adapters.add<kOnCpu, sum_of_numbers_out>({"nansum.out"}, how);
+  adapters.add<kOnCpu, sum_of_diagonal>({"trace"}, {.reason = how.reason, .widens_itself = true});
 }
 
 }  // namespace dipu::backend

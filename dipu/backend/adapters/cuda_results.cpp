@@ -97,25 +97,21 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> embedding_bag(
 
 }  // namespace
 
-void add_cuda_result_routes(Routes& routes) {
-  for (const std::string pad :
-       {"reflection_pad2d", "reflection_pad3d", "replication_pad2d", "replication_pad3d"}) {
-    routes.on_cpu_boxed<with_contiguous_result<0>>(pad);
-    routes.on_cpu_boxed<with_contiguous_result<0>>(pad + "_backward");
+void add_cuda_result_adapters(Adapters& adapters) {
+  const Adapter how{.reason = "CUDA's results have other shapes or strides than the CPU's."};
+  for (const std::string op : {"native_group_norm", "reflection_pad2d", "reflection_pad3d",
+                               "replication_pad2d", "replication_pad3d"}) {
+    adapters.add<kOnCpu, with_contiguous_result<0>>({op, op + "_backward"}, how);
   }
-  for (const char* op :
-       {"max_unpool2d", "max_unpool3d", "native_group_norm", "native_group_norm_backward"}) {
-    routes.on_cpu_boxed<with_contiguous_result<0>>(op);
-  }
-  routes.on_cpu_boxed<singular_values<true>>("_linalg_svd");
-  routes.on_cpu_boxed<singular_values<false>>("_linalg_svd.U");
-  routes.on_cpu_boxed<with_column_major_result>("nonzero_static");
-  routes.on_cpu_boxed<least_squares>("linalg_lstsq.out");
-  routes.on_cpu<log_sigmoid>("log_sigmoid_forward");
-  routes.on_cpu<log_sigmoid_backward>("log_sigmoid_backward");
-  routes.on_cpu<log_sigmoid_backward_out>("log_sigmoid_backward.grad_input");
-  routes.on_cpu<embedding_bag>("_embedding_bag");
-  routes.on_cpu<embedding_bag>("_embedding_bag_forward_only");
+  adapters.add<kOnCpu, with_contiguous_result<0>>({"max_unpool2d", "max_unpool3d"}, how);
+  adapters.add<kOnCpu, singular_values<true>>({"_linalg_svd"}, how);
+  adapters.add<kOnCpu, singular_values<false>>({"_linalg_svd.U"}, how);
+  adapters.add<kOnCpu, with_column_major_result>({"nonzero_static"}, how);
+  adapters.add<kOnCpu, least_squares>({"linalg_lstsq.out"}, how);
+  adapters.add<kOnCpu, log_sigmoid>({"log_sigmoid_forward"}, how);
+  adapters.add<kOnCpu, log_sigmoid_backward>({"log_sigmoid_backward"}, how);
+  adapters.add<kOnCpu, log_sigmoid_backward_out>({"log_sigmoid_backward.grad_input"}, how);
+  adapters.add<kOnCpu, embedding_bag>({"_embedding_bag", "_embedding_bag_forward_only"}, how);
 }
 
 }  // namespace dipu::backend

@@ -35,10 +35,11 @@ Tensor masked_scale(const Tensor& input, const Tensor& mask, double scale) {
 
 }  // namespace
 
-void add_dropout_routes(Routes& routes) {
-  routes.on_device<native_dropout>("native_dropout");
-  routes.on_device<fused_dropout>("_fused_dropout");
-  routes.on_device<masked_scale>("_masked_scale");
+void add_dropout_adapters(Adapters& adapters) {
+  const Adapter how{.reason = "The mask must come from the device's generator."};
+  adapters.add<kOnDevice, native_dropout>({"native_dropout"}, how);
+  adapters.add<kOnDevice, fused_dropout>({"_fused_dropout"}, how);
+  adapters.add<kOnDevice, masked_scale>({"_masked_scale"}, how);
 }
 
 }  // namespace dipu::backend

@@ -84,8 +84,9 @@ void transform(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::j
 
 }  // namespace
 
-void add_fft_routes(Routes& routes) {
-  for (const char* op : {"_fft_c2c", "_fft_c2r", "_fft_r2c"}) routes.on_cpu_boxed<transform>(op);
+void add_fft_adapters(Adapters& adapters) {
+  adapters.add<kOnCpu, transform>({"_fft_c2c", "_fft_c2r", "_fft_r2c"},
+                                  {.reason = "cuFFT has other dtypes and strides than the CPU."});
 }
 
 }  // namespace dipu::backend

@@ -72,18 +72,17 @@ void least_common_multiple(const c10::OperatorHandle& op, c10::DispatchKeySet ke
 
 }  // namespace
 
-void add_integer_division_routes(Routes& routes) {
-  for (const char* op : {"div.Tensor_mode", "div_.Tensor_mode", "div.out_mode", "floor_divide",
-                         "floor_divide_.Tensor", "floor_divide.out"}) {
-    routes.on_cpu_boxed<divide_safely<true>>(op);
-    routes.set_kinds(op, {c10::DispatchKey::Dense, c10::DispatchKey::Sparse});
-  }
-  for (const char* op :
-       {"remainder.Tensor", "remainder_.Tensor", "remainder.Tensor_out", "remainder.Scalar_Tensor",
-        "fmod.Tensor", "fmod_.Tensor", "fmod.Tensor_out"}) {
-    routes.on_cpu_boxed<divide_safely<false>>(op);
-  }
-  for (const char* op : {"lcm", "lcm_", "lcm.out"}) routes.on_cpu_boxed<least_common_multiple>(op);
+void add_integer_division_adapters(Adapters& adapters) {
+  const Adapter how{.reason = "On CUDA, an integer division by zero spoils only that element."};
+  adapters.add<kOnCpu, divide_safely<true>>(
+      {"div.Tensor_mode", "div_.Tensor_mode", "div.out_mode", "floor_divide",
+       "floor_divide_.Tensor", "floor_divide.out"},
+      {.reason = how.reason, .kinds = {c10::DispatchKey::Dense, c10::DispatchKey::Sparse}});
+  adapters.add<kOnCpu, divide_safely<false>>(
+      {"remainder.Tensor", "remainder_.Tensor", "remainder.Tensor_out", "remainder.Scalar_Tensor",
+       "fmod.Tensor", "fmod_.Tensor", "fmod.Tensor_out"},
+      how);
+  adapters.add<kOnCpu, least_common_multiple>({"lcm", "lcm_", "lcm.out"}, how);
 }
 
 }  // namespace dipu::backend

@@ -15,10 +15,11 @@ bool has_no_library_ctc_loss(const Tensor& /*log_probs*/, const Tensor& /*target
 
 }  // namespace
 
-void add_loss_routes(Routes& routes) {
+void add_loss_adapters(Adapters& adapters) {
+  const Adapter how{.reason = "Neither cuDNN nor MIOpen is there."};
   for (const std::string op : {"_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"}) {
-    routes.on_device<has_no_library_ctc_loss<c10::IntArrayRef>>(op);
-    routes.on_device<has_no_library_ctc_loss<const Tensor&>>(op + ".Tensor");
+    adapters.add<kOnDevice, has_no_library_ctc_loss<c10::IntArrayRef>>({op}, how);
+    adapters.add<kOnDevice, has_no_library_ctc_loss<const Tensor&>>({op + ".Tensor"}, how);
   }
 }
 

@@ -122,11 +122,15 @@ Tensor bmm(const Tensor& left, const Tensor& right) {
 
 }  // namespace
 
-void add_matmul_routes(Routes& routes) {
+void add_matmul_adapters(Adapters& adapters) {
   if (!prefers_onednn()) return;
-  routes.on_cpu_unboxed<at::_ops::mm, mm>("mm");
-  routes.on_cpu_unboxed<at::_ops::addmm, addmm>("addmm");
-  routes.on_cpu_unboxed<at::_ops::bmm, bmm>("bmm");
+  static_assert(std::is_same_v<decltype(mm), at::_ops::mm::schema> &&
+                std::is_same_v<decltype(addmm), at::_ops::addmm::schema> &&
+                std::is_same_v<decltype(bmm), at::_ops::bmm::schema>);
+  const Adapter how{.reason = "oneDNN computes the large float32 products.", .is_typed = true};
+  adapters.add<kOnCpu, mm>({"mm"}, how);
+  adapters.add<kOnCpu, addmm>({"addmm"}, how);
+  adapters.add<kOnCpu, bmm>({"bmm"}, how);
 }
 
 }  // namespace dipu::backend

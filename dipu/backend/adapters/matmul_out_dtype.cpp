@@ -43,10 +43,11 @@ void product_in_dtype(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*
 
 }  // namespace
 
-void add_matmul_out_dtype_routes(Routes& routes) {
+void add_matmul_out_dtype_adapters(Adapters& adapters) {
   for (const std::string op : {"mm", "bmm", "addmm", "baddbmm"}) {
-    routes.on_cpu_boxed<product_in_dtype>(op + ".dtype");
-    routes.on_cpu_boxed<product_in_dtype>(op + ".dtype_out");
+    adapters.add<kOnCpu, product_in_dtype>(
+        {op + ".dtype", op + ".dtype_out"},
+        {.reason = "The CPU has no product with an `out_dtype`."});
   }
 }
 

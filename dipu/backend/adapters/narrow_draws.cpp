@@ -56,11 +56,12 @@ void uniform_draws(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stac
 
 }  // namespace
 
-void add_narrow_draw_routes(Routes& routes) {
-  routes.on_cpu_boxed<positive_draws>("exponential_");
-  routes.on_cpu_boxed<positive_draws>("_standard_gamma");
-  routes.on_cpu_boxed<shares_of_one>("_sample_dirichlet");
-  routes.on_cpu_boxed<uniform_draws>("uniform_");
+void add_narrow_draw_adapters(Adapters& adapters) {
+  const Adapter how{.reason = "Rounding to 16 bits must not leave the distribution's support.",
+                    .widens_itself = true};
+  adapters.add<kOnCpu, positive_draws>({"exponential_", "_standard_gamma"}, how);
+  adapters.add<kOnCpu, shares_of_one>({"_sample_dirichlet"}, how);
+  adapters.add<kOnCpu, uniform_draws>({"uniform_"}, how);
 }
 
 }  // namespace dipu::backend

@@ -89,13 +89,13 @@ void class_loss_gradient(const c10::OperatorHandle& op, c10::DispatchKeySet keys
 
 }  // namespace
 
-void add_narrow_lookup_routes(Routes& routes) {
-  routes.on_cpu<embedding_gradient>("embedding_dense_backward");
+void add_narrow_lookup_adapters(Adapters& adapters) {
+  const Adapter how{.reason = "It widens only the few 16-bit elements that it touches.",
+                    .widens_itself = true};
+  adapters.add<kOnCpu, embedding_gradient>({"embedding_dense_backward"}, how);
   for (const std::string op : {"nll_loss", "nll_loss2d"}) {
-    routes.on_cpu_boxed<class_loss>(op + "_forward");
-    routes.on_cpu_boxed<class_loss>(op + "_forward.output");
-    routes.on_cpu_boxed<class_loss_gradient>(op + "_backward");
-    routes.on_cpu_boxed<class_loss_gradient>(op + "_backward.grad_input");
+    adapters.add<kOnCpu, class_loss>({op + "_forward", op + "_forward.output"}, how);
+    adapters.add<kOnCpu, class_loss_gradient>({op + "_backward", op + "_backward.grad_input"}, how);
   }
 }
 

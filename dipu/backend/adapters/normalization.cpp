@@ -72,17 +72,19 @@ void batch_norm(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* 
 
 }  // namespace
 
-void add_normalization_routes(Routes& routes) {
-  for (const char* op : {"native_batch_norm", "native_batch_norm.out", "_native_batch_norm_legit",
-                         "_native_batch_norm_legit.out", "_native_batch_norm_legit.no_stats",
-                         "_native_batch_norm_legit.no_stats_out", "_batch_norm_with_update",
-                         "_batch_norm_with_update.out", "_batch_norm_no_update"}) {
-    routes.on_cpu_boxed<batch_norm>(op);
-  }
-  routes.on_cpu_boxed<batch_norm_backward>("native_batch_norm_backward");
-  routes.on_cpu_boxed<batch_norm_backward>("batch_norm_backward");
-  routes.on_cpu_boxed<norm_forward>("native_layer_norm");
-  routes.on_cpu_boxed<layer_norm_backward>("native_layer_norm_backward");
+void add_normalization_adapters(Adapters& adapters) {
+  const Adapter how{.reason = "CUDA keeps the statistics of 16-bit inputs in float32.",
+                    .widens_itself = true};
+  adapters.add<kOnCpu, batch_norm>(
+      {"native_batch_norm", "native_batch_norm.out", "_native_batch_norm_legit",
+       "_native_batch_norm_legit.out", "_native_batch_norm_legit.no_stats",
+       "_native_batch_norm_legit.no_stats_out", "_batch_norm_with_update",
+       "_batch_norm_with_update.out", "_batch_norm_no_update"},
+      how);
+  adapters.add<kOnCpu, batch_norm_backward>({"native_batch_norm_backward", "batch_norm_backward"},
+                                            how);
+  adapters.add<kOnCpu, norm_forward>({"native_layer_norm"}, how);
+  adapters.add<kOnCpu, layer_norm_backward>({"native_layer_norm_backward"}, how);
 }
 
 }  // namespace dipu::backend

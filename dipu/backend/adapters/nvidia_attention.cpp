@@ -48,7 +48,7 @@ class Call : public NamedArguments {
   bool has_batch_;
 };
 
-std::vector<int64_t> to_host(const Tensor& integers) {
+std::vector<int64_t> integers_of(const Tensor& integers) {
   const Tensor values = integers.to(at::kCPU, at::kLong).contiguous();
   return {values.const_data_ptr<int64_t>(), values.const_data_ptr<int64_t>() + values.numel()};
 }
@@ -63,10 +63,10 @@ std::vector<Sequence> packed_sequences(const Tensor& query_bounds, const Tensor&
   TORCH_CHECK(key_bounds.defined() && key_bounds.numel() == query_bounds.numel() &&
                   (!key_lengths.defined() || key_lengths.numel() + 1 == key_bounds.numel()),
               "Queries and keys must be packed into the same number of sequences");
-  const std::vector<int64_t> queries = to_host(query_bounds);
-  const std::vector<int64_t> keys = to_host(key_bounds);
+  const std::vector<int64_t> queries = integers_of(query_bounds);
+  const std::vector<int64_t> keys = integers_of(key_bounds);
   const std::vector<int64_t> used =
-      to_host(key_lengths.defined() ? key_lengths : key_bounds.diff());
+      integers_of(key_lengths.defined() ? key_lengths : key_bounds.diff());
   std::vector<Sequence> sequences;
   sequences.reserve(used.size());
   for (size_t i = 0; i < used.size(); ++i) {
@@ -147,7 +147,7 @@ void flash_backward(const c10::OperatorHandle& op, Stack* stack) {
   Attention attention = read_flash(call);
   if (attention.dropout > 0) {
     attention.dropout_seed =
-        to_host(call.tensor(call.is_outer() ? "philox_seed" : "rng_state")).at(0);
+        integers_of(call.tensor(call.is_outer() ? "philox_seed" : "rng_state")).at(0);
   }
   const Tensor totals = call.tensor("logsumexp");
   const AttentionGradients to = attend_backward(
@@ -237,7 +237,7 @@ void efficient_backward(const c10::OperatorHandle& op, Stack* stack) {
   TORCH_CHECK_NOT_IMPLEMENTED(!call.is_true("shared_storage_dqdkdv"),
                               "dipu's attention gives each gradient a storage of its own.");
   Attention attention = read_efficient(call);
-  if (attention.dropout > 0) attention.dropout_seed = to_host(call.tensor("philox_seed")).at(0);
+  if (attention.dropout > 0) attention.dropout_seed = integers_of(call.tensor("philox_seed")).at(0);
   const Tensor logsumexp = call.tensor("logsumexp");
   TORCH_CHECK(logsumexp.numel() > 0 || attention.query.numel() == 0,
               "Attention's backward needs a forward with compute_log_sumexp=True");
@@ -260,16 +260,19 @@ void efficient_backward(const c10::OperatorHandle& op, Stack* stack) {
 
 }  // namespace
 
-void add_nvidia_attention_routes(Routes& routes) {
-  routes.on_device_boxed<flash_forward>("_scaled_dot_product_flash_attention");
-  routes.on_device_boxed<flash_forward>("_flash_attention_forward");
-  routes.on_device_boxed<flash_forward>("_flash_attention_forward_no_dropout_inplace");
-  routes.on_device_boxed<flash_backward>("_scaled_dot_product_flash_attention_backward");
-  routes.on_device_boxed<flash_backward>("_flash_attention_backward");
-  routes.on_device_boxed<efficient_forward>("_scaled_dot_product_efficient_attention");
-  routes.on_device_boxed<efficient_forward>("_efficient_attention_forward");
-  routes.on_device_boxed<efficient_backward>("_scaled_dot_product_efficient_attention_backward");
-  routes.on_device_boxed<efficient_backward>("_efficient_attention_backward");
+void add_nvidia_attention_adapters(Adapters& adapters) {
+  const Adapter how{.reason =
+                        "Only NVIDIA has this kernel, so attention is computed block by block."};
+  adapters.add<kOnDevice, flash_forward>(
+      {"_scaled_dot_product_flash_attention", "_flash_attention_forward",
+       "_flash_attention_forward_no_dropout_inplace"},
+      how);
+  adapters.add<kOnDevice, flash_backward>(
+      {"_scaled_dot_product_flash_attention_backward", "_flash_attention_backward"}, how);
+  adapters.add<kOnDevice, efficient_forward>(
+      {"_scaled_dot_product_efficient_attention", "_efficient_attention_forward"}, how);
+  adapters.add<kOnDevice, efficient_backward>(
+      {"_scaled_dot_product_efficient_attention_backward", "_efficient_attention_backward"}, how);
 }
 
 }  // namespace dipu::backend

@@ -8,7 +8,7 @@ namespace dipu::backend {
 // Gives PrivateUse1 the autocast rules that CUDA has.
 void add_private_use_autocast(Registrar& registrar);
 
-// Makes factories and `to` give the device's tensors when they are asked for "cuda".
-void redirect_cuda_requests(Registrar& registrar, const std::vector<c10::OperatorHandle>& ops);
+// Makes factories give the device's tensors when they are asked for "cuda".
+void redirect_cuda_requests(Registrar& registrar);
 
 }  // namespace dipu::backend

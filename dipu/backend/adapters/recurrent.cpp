@@ -99,11 +99,12 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> gru_cell_backward(const Tenso
 
 }  // namespace
 
-void add_recurrent_routes(Routes& routes) {
-  routes.on_cpu<lstm_cell>("_thnn_fused_lstm_cell");
-  routes.on_cpu<lstm_cell_backward>("_thnn_fused_lstm_cell_backward_impl");
-  routes.on_cpu<gru_cell>("_thnn_fused_gru_cell");
-  routes.on_cpu<gru_cell_backward>("_thnn_fused_gru_cell_backward");
+void add_recurrent_adapters(Adapters& adapters) {
+  const Adapter how{.reason = "The CPU has no fused cell."};
+  adapters.add<kOnCpu, lstm_cell>({"_thnn_fused_lstm_cell"}, how);
+  adapters.add<kOnCpu, lstm_cell_backward>({"_thnn_fused_lstm_cell_backward_impl"}, how);
+  adapters.add<kOnCpu, gru_cell>({"_thnn_fused_gru_cell"}, how);
+  adapters.add<kOnCpu, gru_cell_backward>({"_thnn_fused_gru_cell_backward"}, how);
 }
 
 }  // namespace dipu::backend

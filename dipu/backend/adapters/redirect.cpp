@@ -1,3 +1,4 @@
+#include "dipu/backend/adapters/adapter.h"
 #include "dipu/backend/adapters/private_use.h"
 #include "dipu/backend/base/identity.h"
 
@@ -28,17 +29,21 @@ void move_to_device(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 
 }  // namespace
 
-void redirect_cuda_requests(Registrar& registrar, const std::vector<c10::OperatorHandle>& ops) {
-  for (const c10::OperatorHandle& op : ops) {
+void add_redirect_adapters(Adapters& adapters) {
+  if (mode() != Mode::kRedirected) return;
+  adapters.add<kOnDevice, move_to_device>(
+      {"to.device", "to.dtype_layout"},
+      {.reason = "In this mode, \"cuda\" names the device too.",
+       .kinds = {DispatchKey::Dense, DispatchKey::AutogradFunctionality}});
+}
+
+void redirect_cuda_requests(Registrar& registrar) {
+  for (const c10::OperatorHandle& op : defined_ops()) {
     const c10::FunctionSchema& schema = op.schema();
-    if (!schema.name().starts_with("aten::") || !schema.argumentIndexWithName("device")) continue;
-    const bool decomposes = op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd);
-    if (decomposes && schema.name() == "aten::to") {
-      for (const DispatchKey key : {DispatchKey::PrivateUse1, DispatchKey::AutogradPrivateUse1}) {
-        registrar.add(op, key, torch::CppFunction::makeFromBoxedFunction<move_to_device>());
-      }
+    if (!schema.name().starts_with("aten::") || !schema.argumentIndexWithName("device") ||
+        op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd)) {
+      continue;
     }
-    if (decomposes) continue;
     for (const DispatchKey functionality : kFunctionalities) {
       registrar.add(op, key_for(functionality, at::kCUDA),
                     torch::CppFunction::makeFromBoxedFunction<create_on_device>());

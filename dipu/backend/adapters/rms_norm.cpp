@@ -60,9 +60,10 @@ std::tuple<Tensor, Tensor> rms_norm_backward(const Tensor& gradient, const Tenso
 
 }  // namespace
 
-void add_rms_norm_routes(Routes& routes) {
-  routes.on_cpu<rms_norm>("_fused_rms_norm");
-  routes.on_cpu<rms_norm_backward>("_fused_rms_norm_backward");
+void add_rms_norm_adapters(Adapters& adapters) {
+  const Adapter how{.reason = "The CPU has no fused RMS norm.", .widens_itself = true};
+  adapters.add<kOnCpu, rms_norm>({"_fused_rms_norm"}, how);
+  adapters.add<kOnCpu, rms_norm_backward>({"_fused_rms_norm_backward"}, how);
 }
 
 }  // namespace dipu::backend

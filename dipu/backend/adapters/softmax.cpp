@@ -43,17 +43,20 @@ Tensor& backward_out(const Tensor& gradient, const Tensor& output, int64_t dim,
 
 }  // namespace
 
-void add_softmax_routes(Routes& routes) {
-  routes.on_cpu<forward<at::_softmax>>("_softmax");
-  routes.on_cpu<forward<at::_log_softmax>>("_log_softmax");
-  routes.on_cpu<forward_out<at::_softmax_outf>>("_softmax.out");
-  routes.on_cpu<forward_out<at::_log_softmax_outf>>("_log_softmax.out");
-  routes.on_cpu<backward<at::_softmax_backward_data>>("_softmax_backward_data");
-  routes.on_cpu<backward<at::_log_softmax_backward_data>>("_log_softmax_backward_data");
-  routes.on_cpu<backward_out<at::_softmax_backward_data, at::_softmax_backward_data_outf>>(
-      "_softmax_backward_data.out");
-  routes.on_cpu<backward_out<at::_log_softmax_backward_data, at::_log_softmax_backward_data_outf>>(
-      "_log_softmax_backward_data.out");
+void add_softmax_adapters(Adapters& adapters) {
+  const Adapter how{.reason = "CUDA fuses a cast into softmax, and follows the strides of `out`."};
+  adapters.add<kOnCpu, forward<at::_softmax>>({"_softmax"}, how);
+  adapters.add<kOnCpu, forward<at::_log_softmax>>({"_log_softmax"}, how);
+  adapters.add<kOnCpu, forward_out<at::_softmax_outf>>({"_softmax.out"}, how);
+  adapters.add<kOnCpu, forward_out<at::_log_softmax_outf>>({"_log_softmax.out"}, how);
+  adapters.add<kOnCpu, backward<at::_softmax_backward_data>>({"_softmax_backward_data"}, how);
+  adapters.add<kOnCpu, backward<at::_log_softmax_backward_data>>({"_log_softmax_backward_data"},
+                                                                 how);
+  adapters.add<kOnCpu, backward_out<at::_softmax_backward_data, at::_softmax_backward_data_outf>>(
+      {"_softmax_backward_data.out"}, how);
+  adapters.add<kOnCpu,
+               backward_out<at::_log_softmax_backward_data, at::_log_softmax_backward_data_outf>>(
+      {"_log_softmax_backward_data.out"}, how);
 }
 
 }  // namespace dipu::backend

@@ -19,9 +19,11 @@ std::tuple<Tensor, Tensor> reducing_product(const Tensor& sparse, const Tensor& 
 
 }  // namespace
 
-void add_sparse_routes(Routes& routes) {
-  routes.on_cpu<reducing_product>("_sparse_mm_reduce_impl");
-  routes.set_kinds("_sparse_mm_reduce_impl", {c10::DispatchKey::SparseCsr});
+void add_sparse_adapters(Adapters& adapters) {
+  adapters.add<kOnCpu, reducing_product>(
+      {"_sparse_mm_reduce_impl"},
+      {.reason = "The CPU's kernel must be told to keep what the backward needs.",
+       .kinds = {c10::DispatchKey::SparseCsr}});
 }
 
 }  // namespace dipu::backend

@@ -12,7 +12,6 @@
 
 #include "dipu/backend/adapters/adapter.h"
 #include "dipu/backend/base/identity.h"
-#include "dipu/backend/device/guard.h"
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/backend/memory/storage.h"
 
@@ -129,21 +128,21 @@ void record_stream(Tensor& self, c10::Stream stream) {
 
 }  // namespace
 
-void add_storage_routes(Routes& routes) {
-  routes.on_device<empty>("empty.memory_format");
-  routes.on_device<empty_strided>("empty_strided");
-  routes.on_device<zero_tensor>("_efficientzerotensor");
-  routes.on_device<resize>("resize_");
-  routes.on_device<set_empty>("set_");
-  routes.on_device<set_storage>("set_.source_Storage");
-  routes.on_device<set_storage_at>("set_.source_Storage_storage_offset");
-  routes.on_device<at::native::set_tensor_>("set_.source_Tensor");
-  routes.on_device<lazy_clone>("_lazy_clone");
-  routes.on_device<record_stream>("record_stream");
-  // Other views reach the same kernels boxed.
-  routes.on_device<at::native::as_strided_tensorimpl>("as_strided");
-  routes.on_device<at::native::view>("view");
-  routes.on_device<at::native::_reshape_alias>("_reshape_alias");
+void add_storage_adapters(Adapters& adapters) {
+  const Adapter how{.reason = "It only allocates memory, or changes which memory a tensor covers."};
+  adapters.add<kOnDevice, empty>({"empty.memory_format"}, how);
+  adapters.add<kOnDevice, empty_strided>({"empty_strided"}, how);
+  adapters.add<kOnDevice, zero_tensor>({"_efficientzerotensor"}, how);
+  adapters.add<kOnDevice, resize>({"resize_"}, how);
+  adapters.add<kOnDevice, set_empty>({"set_"}, how);
+  adapters.add<kOnDevice, set_storage>({"set_.source_Storage"}, how);
+  adapters.add<kOnDevice, set_storage_at>({"set_.source_Storage_storage_offset"}, how);
+  adapters.add<kOnDevice, at::native::set_tensor_>({"set_.source_Tensor"}, how);
+  adapters.add<kOnDevice, lazy_clone>({"_lazy_clone"}, how);
+  adapters.add<kOnDevice, record_stream>({"record_stream"}, how);
+  adapters.add<kOnDevice, at::native::as_strided_tensorimpl>({"as_strided"}, how);
+  adapters.add<kOnDevice, at::native::view>({"view"}, how);
+  adapters.add<kOnDevice, at::native::_reshape_alias>({"_reshape_alias"}, how);
 }
 
 }  // namespace dipu::backend

@@ -15,6 +15,11 @@ namespace {
 
 using at::Tensor;
 
+void whole_composite(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                     torch::jit::Stack* stack) {
+  op.redispatchBoxed(keys, stack);
+}
+
 // Where each column of a sparse tensor's indices points in a contiguous tensor of this size.
 Tensor flatten_indices(const Tensor& indices, c10::IntArrayRef size) {
   Tensor places = indices.new_zeros({indices.size(1)});
@@ -24,10 +29,10 @@ Tensor flatten_indices(const Tensor& indices, c10::IntArrayRef size) {
 
 }  // namespace
 
-void add_stub_caller_routes(Routes& routes) {
-  for (const char* op : {"conj_physical_", "ldexp.Tensor", "ldexp.out", "ldexp_", "mode.values"}) {
-    routes.whole_on_cpu(op);
-  }
+void add_stub_caller_adapters(Adapters& adapters) {
+  adapters.add<kOnCpu, whole_composite>(
+      {"conj_physical_", "ldexp.Tensor", "ldexp.out", "ldexp_", "mode.values"},
+      {.reason = "PyTorch's composite would call one of NVIDIA's kernels directly."});
   // The sparse constructors' checks call this one, and are not reached through an op.
   if (device_type() == at::kCUDA) {
     at::native::flatten_indices_stub.set_cuda_dispatch_ptr(flatten_indices);

@@ -120,14 +120,15 @@ Tensor input_gradient(const Tensor& gradient, const Tensor& input, const Tensor&
 
 }  // namespace
 
-void add_sync_batch_norm_routes(Routes& routes) {
-  routes.on_cpu<statistics>("batch_norm_stats");
-  routes.on_cpu<gather>("batch_norm_gather_stats");
-  routes.on_cpu<gather_with_counts>("batch_norm_gather_stats_with_counts");
-  routes.on_cpu<normalize>("batch_norm_elemt");
-  routes.on_cpu<normalize_out>("batch_norm_elemt.out");
-  routes.on_cpu<reduce_gradient>("batch_norm_backward_reduce");
-  routes.on_cpu<input_gradient>("batch_norm_backward_elemt");
+void add_sync_batch_norm_adapters(Adapters& adapters) {
+  const Adapter how{.reason = "The CPU lacks the steps of SyncBatchNorm.", .widens_itself = true};
+  adapters.add<kOnCpu, statistics>({"batch_norm_stats"}, how);
+  adapters.add<kOnCpu, gather>({"batch_norm_gather_stats"}, how);
+  adapters.add<kOnCpu, gather_with_counts>({"batch_norm_gather_stats_with_counts"}, how);
+  adapters.add<kOnCpu, normalize>({"batch_norm_elemt"}, how);
+  adapters.add<kOnCpu, normalize_out>({"batch_norm_elemt.out"}, how);
+  adapters.add<kOnCpu, reduce_gradient>({"batch_norm_backward_reduce"}, how);
+  adapters.add<kOnCpu, input_gradient>({"batch_norm_backward_elemt"}, how);
 }
 
 }  // namespace dipu::backend

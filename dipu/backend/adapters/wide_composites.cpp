@@ -4,7 +4,7 @@
 
 #include "dipu/backend/adapters/adapter.h"
 #include "dipu/backend/base/arguments.h"
-#include "dipu/backend/base/registrar.h"
+#include "dipu/backend/base/identity.h"
 #include "dipu/backend/fallback/precision.h"
 
 namespace dipu::backend {
@@ -13,41 +13,6 @@ namespace {
 using at::Tensor;
 using c10::DispatchKey;
 using torch::jit::Stack;
-
-// Each has a derivative of its own.
-constexpr std::array kWideComposites = {
-    "_euclidean_dist",
-    "_grid_sampler_2d_cpu_fallback",
-    "_grid_sampler_2d_cpu_fallback_backward",
-    "_trilinear",
-    "affine_grid_generator",
-    "bartlett_window",
-    "bartlett_window.periodic",
-    "binary_cross_entropy_with_logits",
-    "blackman_window",
-    "blackman_window.periodic",
-    "conv_tbc",
-    "dist",
-    "fft_fftfreq",
-    "fft_fftfreq.out",
-    "fft_rfftfreq",
-    "fft_rfftfreq.out",
-    "hamming_window",
-    "hamming_window.periodic",
-    "hamming_window.periodic_alpha",
-    "hamming_window.periodic_alpha_beta",
-    "hann_window",
-    "hann_window.periodic",
-    "logsumexp",
-    "logsumexp.out",
-    "soft_margin_loss",
-    "soft_margin_loss.out",
-    "soft_margin_loss_backward",
-    "soft_margin_loss_backward.grad_input",
-};
-
-// These call a kernel that only the CPU and NVIDIA have, so the fallback takes them whole.
-constexpr std::array kWideOnCpu = {"kaiser_window", "kaiser_window.beta", "kaiser_window.periodic"};
 
 // The CPU has no kernel of its own for these ops, so its entry is the composite one.
 void run_parts(const c10::OperatorHandle& op, Stack* stack) {
@@ -65,11 +30,6 @@ void parts_in_float32(const c10::OperatorHandle& op, Stack* stack) {
   if (!dtype) return parts();
   const BelowAutograd below_autograd;
   run_widened(op, *stack, parts, {.result = *dtype});
-}
-
-void parts_on_cpu_in_float32(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/,
-                             Stack* stack) {
-  parts_in_float32(op, stack);
 }
 
 // The conversions are differentiable, so the gradients are computed in float32 too.
@@ -122,29 +82,52 @@ void cross_entropy(const c10::OperatorHandle& op, Stack* stack) {
                                                         : run_parts(op, stack);
 }
 
-// PyTorch has derivatives only for the parts of these ops, so they are met above autograd.
-template <c10::KernelFunction::BoxedKernelFunction* kernel>
-void add_above_autograd(Routes& routes, std::initializer_list<std::string> names) {
-  Registrar registrar;
-  for (const std::string& name : names) {
-    routes.on_device_boxed<kernel>(name);
-    if (const auto op = find_op("aten::" + name)) {
-      registrar.add(*op, key_for(DispatchKey::AutogradFunctionality, device_type()),
-                    torch::CppFunction::makeFromBoxedFunction<kernel>());
-    }
-  }
-}
-
 }  // namespace
 
-void add_wide_composite_routes(Routes& routes) {
-  for (const char* op : kWideComposites) routes.on_device_boxed<parts_in_float32>(op);
-  for (const char* op : kWideOnCpu) routes.on_cpu_boxed<parts_on_cpu_in_float32>(op);
+void add_wide_composite_adapters(Adapters& adapters) {
+  const Adapter how{.reason = "Its parts run in float32, since 16 bits would round between them."};
+  adapters.add<kOnDevice, parts_in_float32>({"_euclidean_dist",
+                                             "_grid_sampler_2d_cpu_fallback",
+                                             "_grid_sampler_2d_cpu_fallback_backward",
+                                             "_trilinear",
+                                             "affine_grid_generator",
+                                             "bartlett_window",
+                                             "bartlett_window.periodic",
+                                             "binary_cross_entropy_with_logits",
+                                             "blackman_window",
+                                             "blackman_window.periodic",
+                                             "conv_tbc",
+                                             "dist",
+                                             "fft_fftfreq",
+                                             "fft_fftfreq.out",
+                                             "fft_rfftfreq",
+                                             "fft_rfftfreq.out",
+                                             "hamming_window",
+                                             "hamming_window.periodic",
+                                             "hamming_window.periodic_alpha",
+                                             "hamming_window.periodic_alpha_beta",
+                                             "hann_window",
+                                             "hann_window.periodic",
+                                             "logsumexp",
+                                             "logsumexp.out",
+                                             "soft_margin_loss",
+                                             "soft_margin_loss.out",
+                                             "soft_margin_loss_backward",
+                                             "soft_margin_loss_backward.grad_input"},
+                                            how);
+  // These call a kernel that only the CPU and NVIDIA have, so the fallback takes them whole.
+  adapters.add<kOnCpu, parts_in_float32>(
+      {"kaiser_window", "kaiser_window.beta", "kaiser_window.periodic"}, how);
+
+  // PyTorch has derivatives only for the parts of these ops, so they are met above autograd.
+  const Adapter above_autograd{.reason = how.reason,
+                               .kinds = {DispatchKey::Dense, DispatchKey::AutogradFunctionality}};
   for (const std::string op : {"gru", "lstm", "rnn_relu", "rnn_tanh"}) {
-    add_above_autograd<recurrent_layers>(routes, {op + ".data", op + ".input"});
+    adapters.add<kOnDevice, recurrent_layers>({op + ".data", op + ".input"}, above_autograd);
   }
-  add_above_autograd<connectionist_loss>(routes, {"ctc_loss.IntList", "ctc_loss.Tensor"});
-  add_above_autograd<cross_entropy>(routes, {"cross_entropy_loss"});
+  adapters.add<kOnDevice, connectionist_loss>({"ctc_loss.IntList", "ctc_loss.Tensor"},
+                                              above_autograd);
+  adapters.add<kOnDevice, cross_entropy>({"cross_entropy_loss"}, above_autograd);
 }
 
 }  // namespace dipu::backend

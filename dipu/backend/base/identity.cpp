@@ -32,4 +32,10 @@ Device& device_at(int index) {
   }
 }
 
+Stream& from_torch(const c10::Stream& stream) {
+  TORCH_CHECK(stream.device_type() == device_type() || stream.device().is_cuda(), "Expected a ",
+              device_type(), " stream, but got one on ", stream.device());
+  return device_at(stream.device_index()).stream(stream.id());
+}
+
 }  // namespace dipu::backend

@@ -3,6 +3,7 @@
 
 #include <c10/core/Device.h>
 #include <c10/core/DispatchKeySet.h>
+#include <c10/core/Stream.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <cstdint>
@@ -57,7 +58,7 @@ inline bool has_only(c10::DispatchKeySet keys, c10::DispatchKeySet allowed) {
   return (keys.raw_repr() & ~allowed.raw_repr() & ~c10::full_backend_mask) == 0;
 }
 
-// Autograd and autocast have had their turn, and must not act on the ops that a route calls.
+// Autograd and autocast have had their turn, and must not act on the ops that a step calls.
 class BelowAutograd {
   c10::impl::ExcludeDispatchKeyGuard guard_{c10::autograd_dispatch_keyset_with_ADInplaceOrView |
                                             c10::autocast_dispatch_keyset};
@@ -67,5 +68,12 @@ class BelowAutograd {
 Device& device_at(int index);
 
 inline Stream& current_stream_at(int index) { return current_stream(device_at(index)); }
+
+inline c10::Stream to_torch(const Stream& stream) {
+  return c10::Stream(c10::Stream::UNSAFE, label_of(stream.device()), stream.id());
+}
+
+// Raises for a stream of another device type.
+Stream& from_torch(const c10::Stream& stream);
 
 }  // namespace dipu::backend

@@ -1,54 +1,59 @@
-// What the routes of ops, and the calls of streams and events, do while a stream is captured.
-// Nothing is launched on such a stream: each call that would be becomes a step of the graph.
+// How the lower layers hand their work to a graph that is being captured. Nothing is launched on a
+// captured stream: each call that would be is recorded instead.
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include <atomic>
 
-#include "dipu/backend/base/arguments.h"
 #include "dipu/core/runtime/event.h"
 #include "dipu/core/runtime/stream.h"
 
 namespace dipu::backend {
 
+// Whether the replay may call a structured op's `out=` form, and so needs no copy of the results.
+enum class Overload : uint8_t { kAny, kAsCalled };
+
+// graphs/ implements it. It is thread-safe.
+class Recorder {
+ public:
+  virtual ~Recorder() = default;
+
+  virtual bool captures(const Stream& stream) = 0;
+  // If the stream, or one of the device's, is being captured, these fail the capture and raise
+  // CUDA's error. `what` is the subject of "cannot be captured".
+  virtual void refuse(const Stream& stream, std::string_view what) = 0;
+  virtual void refuse(const Device& device, std::string_view what) = 0;
+
+  // Replaces the arguments by results that hold nothing until the replay.
+  virtual void record_call(const c10::OperatorHandle& op, Stream& stream, torch::jit::Stack& stack,
+                           Overload overload) = 0;
+  // False if the copy involves no captured stream.
+  virtual bool try_record_copy(const at::Tensor& to, const at::Tensor& from, bool non_blocking) = 0;
+  // For a storage that is about to move to `memory`.
+  virtual void record_move(Stream& stream, const c10::StorageImpl& storage, void* memory,
+                           size_t bytes) = 0;
+
+  // Events only order the calls of a capture. Each returns true if the vendor must not be called.
+  virtual bool try_record_event(const Event& event, const Stream& stream) = 0;
+  virtual bool try_record_wait(const Event& event, const Stream& stream) = 0;
+  // Raise if the event's latest record is in a capture: the first only while that capture lasts.
+  virtual void require_waitable(const Event& event) = 0;
+  virtual void require_timed(const Event& event) = 0;
+  virtual void forget(const Event* event) noexcept = 0;
+};
+
 namespace detail {
+inline Recorder* recorder = nullptr;  // Set once, during the import.
 inline std::atomic<bool> has_captures = false;
-bool is_in_a_capture(const Stream& stream);
 }  // namespace detail
+
+inline Recorder& recorder() { return *detail::recorder; }
 
 inline bool is_any_capturing() { return detail::has_captures.load(std::memory_order_relaxed); }
 
 inline bool is_capturing(const Stream& stream) {
-  return is_any_capturing() && detail::is_in_a_capture(stream);
+  return is_any_capturing() && recorder().captures(stream);
 }
-
-// If the stream, or one of the device's, is being captured, these fail the capture and raise CUDA's
-// error. `what` is the subject of "cannot be captured".
-void refuse_in_capture(const Stream& stream, std::string_view what);
-void refuse_in_capture(const Device& device, std::string_view what);
-
-// Whether the replay may call a structured op's `out=` form, and so needs no copy of the results.
-enum class Overload : uint8_t { kAny, kAsCalled };
-
-// Replaces the arguments by results that hold nothing until the replay.
-void capture_call(const c10::OperatorHandle& op, Stream& stream, torch::jit::Stack& stack,
-                  Overload overload);
-// The same for an op with a vendor's kernel. False, and no change, if its stream is not captured or
-// if the next route must first take the call apart.
-bool try_capture(const c10::OperatorHandle& op, const ArgumentRoles& roles,
-                 torch::jit::Stack& stack);
-// False if the copy involves no captured stream.
-bool try_capture_copy(const at::Tensor& to, const at::Tensor& from, bool non_blocking);
-// For a storage that is about to move to `memory`.
-void capture_move(Stream& stream, const c10::StorageImpl& storage, void* memory, size_t bytes);
-
-// Events only order the steps of a capture. Each returns true if the vendor must not be called.
-bool capture_record(const Event& event, const Stream& stream);
-bool capture_wait(const Event& event, const Stream& stream);
-// Raise if the event's latest record is in a capture: the first only while that capture lasts.
-void require_waitable(const Event& event);
-void require_timed(const Event& event);
-void forget_event(const Event* event) noexcept;
 
 }  // namespace dipu::backend

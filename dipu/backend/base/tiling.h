@@ -10,7 +10,7 @@
 namespace dipu::backend {
 
 // Every tensor over a tiled storage has this key, and no other tensor has, so only they meet the
-// format hook. PyTorch gives out no keys; it registers nothing for this one, which is above
+// tiling hook. PyTorch gives out no keys; it registers nothing for this one, which is above
 // autograd's.
 inline constexpr c10::DispatchKey kTiledKey = c10::DispatchKey::TESTING_ONLY_GenericWrapper;
 
@@ -52,6 +52,12 @@ inline const Tiling* tiling_of(const c10::Storage& storage) {
 
 inline const Tiling* tiling_of(const at::Tensor& tensor) {
   return tensor.key_set().has(kTiledKey) ? tiling_of(tensor.storage()) : nullptr;
+}
+
+// The size of any storage's memory.
+inline size_t occupied_bytes(const c10::StorageImpl& storage) {
+  const auto* tiled = dynamic_cast<const TiledStorage*>(&storage);
+  return tiled != nullptr ? tiled->tiling().bytes : storage.nbytes();
 }
 
 }  // namespace dipu::backend

@@ -8,7 +8,6 @@
 #include "dipu/backend/base/torch_release.h"
 #include "dipu/backend/device/autograd_threads.h"
 #include "dipu/backend/device/sync_debug.h"
-#include "dipu/backend/distributed/lifetime.h"
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/core/runtime/event.h"
 #include "dipu/core/support/text.h"
@@ -17,6 +16,7 @@ namespace dipu::backend {
 namespace {
 
 std::atomic<uint64_t> autograd_devices = 0;
+void (*wait_for_unqueued_work)(const Device&) = [](const Device& /*device*/) {};
 
 c10::Stream labelled(const Stream& stream, c10::DeviceType type) {
   const c10::Device device(type, static_cast<c10::DeviceIndex>(stream.device().index()));
@@ -97,12 +97,12 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   }
 
   [[nodiscard]] bool queryStream(const c10::Stream& stream) const override {
-    refuse_in_capture(from_torch(stream), "Querying a stream");
+    recorder().refuse(from_torch(stream), "Querying a stream");
     return from_torch(stream).is_idle();
   }
 
   void synchronizeStream(const c10::Stream& stream) const override {
-    refuse_in_capture(from_torch(stream), "Synchronizing a stream");
+    recorder().refuse(from_torch(stream), "Synchronizing a stream");
     report_synchronization("Stream.synchronize");
     from_torch(stream).synchronize();
   }
@@ -115,8 +115,8 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
 
   void synchronizeDevice(const c10::DeviceIndex index) const override {
     Device& device = device_at(index);
-    refuse_in_capture(device, "Synchronizing the device");
-    distributed::finish_collectives(device);
+    recorder().refuse(device, "Synchronizing the device");
+    wait_for_unqueued_work(device);
     device.synchronize();
   }
 
@@ -130,36 +130,37 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
         return new Event(queue.device(), flag == c10::EventFlag::BACKEND_DEFAULT);
       });
     }
-    if (!capture_record(as_event(*event), queue)) static_cast<Event*>(*event)->record(queue);
+    if (!recorder().try_record_event(as_event(*event), queue))
+      static_cast<Event*>(*event)->record(queue);
   }
 
   void destroyEvent(void* event, const c10::DeviceIndex /*index*/) const noexcept override {
-    forget_event(static_cast<Event*>(event));
+    recorder().forget(static_cast<Event*>(event));
     delete static_cast<Event*>(event);
   }
 
   void block(void* event, const c10::Stream& stream) const override {
-    if (event == nullptr || capture_wait(as_event(event), from_torch(stream))) return;
+    if (event == nullptr || recorder().try_record_wait(as_event(event), from_torch(stream))) return;
     from_torch(stream).wait(as_event(event));
   }
 
   bool queryEvent(void* event) const override {
     if (event == nullptr) return true;
-    require_waitable(as_event(event));
+    recorder().require_waitable(as_event(event));
     return as_event(event).has_passed();
   }
 
   void synchronizeEvent(void* event) const override {
     if (event == nullptr) return;
-    require_waitable(as_event(event));
+    recorder().require_waitable(as_event(event));
     as_event(event).synchronize();
   }
 
   double elapsedTime(void* start, void* end, const c10::DeviceIndex /*index*/) const override {
     TORCH_CHECK(&as_event(start).device() == &as_event(end).device(),
                 "Both events must be recorded on one device to measure the time between them.");
-    require_timed(as_event(start));
-    require_timed(as_event(end));
+    recorder().require_timed(as_event(start));
+    recorder().require_timed(as_event(end));
     return as_event(start).milliseconds_until(as_event(end));
   }
 
@@ -177,13 +178,7 @@ void install_guard(c10::DeviceType type) {
   c10::impl::device_guard_impl_registry[static_cast<size_t>(type)].store(new Guard(type));
 }
 
-c10::Stream to_torch(const Stream& stream) { return labelled(stream, device_type()); }
-
-Stream& from_torch(const c10::Stream& stream) {
-  TORCH_CHECK(stream.device_type() == device_type() || stream.device().is_cuda(), "Expected a ",
-              device_type(), " stream, but got one on ", stream.device());
-  return device_at(stream.device_index()).stream(stream.id());
-}
+void set_unqueued_work_wait(void (*wait)(const Device&)) { wait_for_unqueued_work = wait; }
 
 uint64_t devices_used_by_autograd() { return autograd_devices; }
 

@@ -1,19 +1,18 @@
 // PyTorch's view of devices, streams and events.
 #pragma once
 
-#include <c10/core/Stream.h>
+#include <c10/core/DeviceType.h>
 
 #include <cstdint>
 
-#include "dipu/core/runtime/stream.h"
+#include "dipu/core/runtime/device.h"
 
 namespace dipu::backend {
 
 void install_guard(c10::DeviceType type);
 
-c10::Stream to_torch(const Stream& stream);
-// Raises for a stream of another device type.
-Stream& from_torch(const c10::Stream& stream);
+// Synchronizing a device calls this first, for the work that is in none of its streams.
+void set_unqueued_work_wait(void (*wait)(const Device&));
 
 // A bit for each device on which autograd has run.
 uint64_t devices_used_by_autograd();

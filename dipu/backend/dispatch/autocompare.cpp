@@ -10,7 +10,9 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "dipu/backend/base/arguments.h"
 #include "dipu/backend/base/registrar.h"
+#include "dipu/backend/kernels/vendor_kernel.h"
 #include "dipu/core/support/text.h"
 
 namespace dipu::backend {
@@ -42,10 +44,7 @@ constexpr auto kBreakTiesFreely = std::to_array<std::string_view>(
     {"sort", "argsort", "topk", "kthvalue", "median", "nanmedian", "mode"});
 
 bool is_one_of(const c10::FunctionSchema& schema, c10::ArrayRef<std::string_view> names) {
-  std::string_view name = schema.name();
-  name.remove_prefix(name.rfind(':') + 1);
-  if (name.ends_with('_')) name.remove_suffix(1);
-  return std::ranges::find(names, name) != names.end();
+  return std::ranges::find(names, stem_of(schema)) != names.end();
 }
 
 bool has_16_bits(at::ScalarType dtype) { return dtype == at::kHalf || dtype == at::kBFloat16; }
@@ -109,8 +108,9 @@ IValue as_tensor(const IValue& result) {
   return at::scalar_tensor(result.toScalar(), result.toScalar().type());
 }
 
-CallValues values_of_call(const KernelRoute& route, const Stack& stack, const Stack& arguments) {
-  const c10::FunctionSchema& schema = route.op.schema();
+CallValues values_of_call(const c10::FunctionSchema& schema, const Stack& stack,
+                          const Stack& arguments) {
+  const ArgumentRoles roles(schema);
   CallValues all;
   const size_t count = schema.returns().size();
   for (size_t i = 0; i < count; ++i) {
@@ -121,7 +121,7 @@ CallValues values_of_call(const KernelRoute& route, const Stack& stack, const St
                as_tensor(torch::jit::peek(stack, i, count)), /*is_computed=*/true, all);
   }
   for (size_t i = 0; i < arguments.size(); ++i) {
-    add_values(schema.arguments()[i].name(), arguments[i], route.roles[i].is_written, all);
+    add_values(schema.arguments()[i].name(), arguments[i], roles[i].is_written, all);
   }
   return all;
 }
@@ -160,9 +160,9 @@ Tensor slightly_moved(const Tensor& doubles, double size, int64_t multiplier) {
 class CallJudge {
  public:
   // Throws if the call cannot be run without kernels.
-  CallJudge(const KernelRoute& route, Stack arguments, c10::function_ref<void(Stack&)> reference)
-      : route_(route),
-        schema_(route.op.schema()),
+  CallJudge(const c10::FunctionSchema& schema, Stack arguments,
+            c10::function_ref<void(Stack&)> reference)
+      : schema_(schema),
         arguments_(std::move(arguments)),
         reference_(reference),
         as_called_(run(copies_of(arguments_))) {
@@ -207,7 +207,7 @@ class CallJudge {
   [[nodiscard]] CallValues run(const Stack& arguments) const {
     Stack stack = arguments;
     reference_(stack);
-    return values_of_call(route_, stack, arguments);
+    return values_of_call(schema_, stack, arguments);
   }
 
   [[nodiscard]] IValue argument_named(std::string_view name) const {
@@ -234,8 +234,7 @@ class CallJudge {
         const c10::Argument& argument = schema_.arguments()[i];
         if (argument.name() == "half_to_float") {
           raised[i] = false;
-        } else if (raised[i].isInt() &&
-                   kind_of(argument.real_type()) == c10::TypeKind::ScalarTypeType) {
+        } else if (names_dtype(argument, raised[i])) {
           raised[i] = raised_to(real, raised[i].toScalarType());
         }
       }
@@ -303,7 +302,6 @@ class CallJudge {
     return false;
   }
 
-  const KernelRoute& route_;
   const c10::FunctionSchema& schema_;
   Stack arguments_;  // As they were before the call.
   c10::function_ref<void(Stack&)> reference_;
@@ -316,23 +314,24 @@ class CallJudge {
 
 }  // namespace
 
-bool try_run_compared(const KernelRoute& route, Stack& stack,
+bool try_run_compared(const c10::OperatorHandle& op, Stack& stack,
+                      c10::function_ref<bool()> attempt,
                       c10::function_ref<void(Stack&)> reference) {
   // The two would draw different numbers.
-  if (route.op.hasTag(at::Tag::nondeterministic_seeded) || KernelsOff::is_active()) {
-    return route.try_run(stack);
+  if (op.hasTag(at::Tag::nondeterministic_seeded) || KernelsOff::is_active()) {
+    return attempt();
   }
-  const Stack arguments = route.arguments_on(stack).vec();
+  const Stack arguments = torch::jit::last(stack, op.schema().arguments().size()).vec();
   Stack copies = copies_of(arguments);
-  if (!route.try_run(stack)) return false;
+  if (!attempt()) return false;
 
   const at::NoGradGuard no_gradients;
   const KernelsOff kernels_off;
-  const std::string start = concat("autocompare:\t", bare_name_of(route.op), " ");
+  const std::string start = concat("autocompare:\t", bare_name_of(op), " ");
   std::string lines;
   try {
-    const CallValues got = values_of_call(route, stack, arguments);
-    CallJudge judge(route, std::move(copies), reference);
+    const CallValues got = values_of_call(op.schema(), stack, arguments);
+    CallJudge judge(op.schema(), std::move(copies), reference);
     TORCH_CHECK(judge.value_count() == got.size(), "it returns another number of tensors.");
     for (size_t i = 0; i < got.size(); ++i) {
       const std::string verdict = judge.verdict_on(i, got[i].values);

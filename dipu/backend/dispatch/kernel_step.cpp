@@ -1,13 +1,11 @@
-#include "dipu/backend/dispatch/kernel_step.h"
-
+// The vendor's own kernels.
 #include <unordered_map>
 #include <unordered_set>
 
-#include "dipu/backend/base/recorder.h"
-#include "dipu/backend/dispatch/autocompare.h"
+#include "dipu/backend/base/registrar.h"
+#include "dipu/backend/dispatch/steps.h"
 #include "dipu/backend/dispatch/typed_entry.h"
 #include "dipu/backend/dispatch/typed_lists.h"
-#include "dipu/backend/kernels/flat.h"
 #include "dipu/core/settings/op_list.h"
 #include "dipu/core/support/text.h"
 
@@ -16,25 +14,6 @@ namespace {
 
 using c10::DispatchKey;
 using c10::DispatchKeySet;
-using torch::jit::Stack;
-
-std::unordered_map<c10::OperatorHandle, const KernelRoute*>& tiled_routes() {
-  static auto* const routes = new std::unordered_map<c10::OperatorHandle, const KernelRoute*>;
-  return *routes;
-}
-
-bool is_decomposed(const c10::OperatorHandle& op) {
-  return op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd) &&
-         !op.hasKernelForDispatchKey(DispatchKey::CPU) &&
-         !op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutograd);
-}
-
-// Where an op first meets the device.
-std::vector<DispatchKey> keys_of(const c10::OperatorHandle& op) {
-  std::vector keys = {key_for(DispatchKey::Dense, device_type())};
-  if (is_decomposed(op)) keys.push_back(key_for(DispatchKey::AutogradFunctionality, device_type()));
-  return keys;
-}
 
 // Whether a mode, a transform or autocast is waiting to see the parts of a composite op.
 bool are_parts_awaited(DispatchKeySet keys) {
@@ -44,161 +23,150 @@ bool are_parts_awaited(DispatchKeySet keys) {
   return !are_usual(keys | local.included_) || !local.excluded_.has(autocast);
 }
 
-class KernelOrNext final : public c10::OperatorKernel {
+class KernelStep final : public Step {
  public:
-  KernelOrNext(const KernelRoute& route, c10::SafeKernelFunction next, bool is_compared)
-      : route_(&route),
-        next_(std::move(next)),
-        is_composite_(is_decomposed(route.op)),
-        is_compared_(is_compared) {}
+  KernelStep(const Planner& planner, bool compares)
+      : planner_(&planner), is_composite_(is_decomposed(planner.op)) {
+    may_decline = true;
+    is_compared = compares;
+    takes_tiled = planner.kernel.has(DIPU_KERNEL_TAKES_FORMATS);
+  }
 
-  void operator()(const c10::OperatorHandle& op, DispatchKeySet keys, Stack* stack) const {
-    const auto next = [&](Stack& arguments) { next_.callBoxed(op, keys, &arguments); };
-    if (is_composite_ && are_parts_awaited(keys)) return next(*stack);
-    // A composite's gradient needs state of the kernel's own, whose shape only running it tells.
-    if (is_any_capturing() && !(is_composite_ && at::GradMode::is_enabled()) &&
-        try_capture(op, route_->roles, *stack)) {
-      return;
+  bool try_run(const Route& /*route*/, DispatchKeySet keys,
+               torch::jit::Stack& stack) const override {
+    return !(is_composite_ && are_parts_awaited(keys)) && planner_->try_run(stack);
+  }
+
+  [[nodiscard]] StepDescription describe(const Route& /*route*/) const override {
+    const VendorKernel& kernel = planner_->kernel;
+    StepDescription description{
+        "kernel",
+        concat("The vendor ", vendor()->name, " has a kernel, which may decline a call."),
+        {{"kernel", bare_name_of(kernel.op())}, {"takes", planner_->takes()}}};
+    if (device_count() > 0 && !kernel.works_on(device_at(-1))) {
+      description.details.emplace_back("unsupported",
+                                       "The vendor says that this device cannot run it.");
     }
-    const bool was_taken =
-        is_compared_ ? try_run_compared(*route_, *stack, next) : route_->try_run(*stack);
-    if (!was_taken) next(*stack);
+    if (takes_tiled)
+      description.details.emplace_back("tiled", "It takes tiled tensors as they are.");
+    if (is_compared)
+      description.details.emplace_back("compared", "DIPU_AUTOCOMPARE_OPS_LIST names it.");
+    return description;
+  }
+
+  [[nodiscard]] InCapture in_capture(DispatchKeySet keys) const override {
+    const c10::FunctionSchema& schema = planner_->op.schema();
+    const bool may_involve_cpu =
+        schema.name() == "aten::copy_" || schema.argumentIndexWithName("device");
+    // A composite's gradient needs state of the kernel's own, whose shape only running it tells.
+    const bool needs_parts =
+        is_composite_ && (are_parts_awaited(keys) || at::GradMode::is_enabled());
+    return may_involve_cpu || needs_parts ? InCapture::kPassedBy : InCapture::kRecorded;
+  }
+
+  [[nodiscard]] std::optional<torch::CppFunction> typed_entry(const Route& route) const override {
+    if (is_compared) return std::nullopt;
+    if (const auto* lists = dynamic_cast<const ListPlanner*>(planner_))
+      return make_typed_lists(route, *lists);
+    const auto* flat = dynamic_cast<const FlatPlanner*>(planner_);
+    return flat != nullptr ? make_typed_entry(route, flat) : std::nullopt;
   }
 
  private:
-  const KernelRoute* route_;
-  c10::SafeKernelFunction next_;
+  const Planner* planner_;
   bool is_composite_;
-  bool is_compared_;
 };
 
-// For a forced op that is made of others.
-class NextWithoutKernels final : public c10::OperatorKernel {
- public:
-  explicit NextWithoutKernels(c10::SafeKernelFunction next) : next_(std::move(next)) {}
-
-  void operator()(const c10::OperatorHandle& op, DispatchKeySet keys, Stack* stack) const {
-    const KernelsOff kernels_off;
-    next_.callBoxed(op, keys, stack);
-  }
-
- private:
-  c10::SafeKernelFunction next_;
-};
-
-// Wherever the op meets the device, replaces its kernel by `make(that kernel)`.
-template <typename Make>
-void wrap(Registrar& registrar, const c10::OperatorHandle& op, const Make& make) {
-  // A kernel at the dense key changes what PyTorch would choose at the other.
-  std::vector<std::pair<DispatchKey, c10::SafeKernelFunction>> present;
-  for (const DispatchKey key : keys_of(op)) {
-    present.emplace_back(key, op.getComputedKernelForDispatchKey(key));
-  }
-  for (auto& [key, next] : present) {
-    registrar.add(op, key, torch::CppFunction::makeFromBoxedFunctor(make(std::move(next))));
-  }
-}
-
-KernelRoutes routes_of(const VendorKernel& kernel) {
-  if (is_decomposed(kernel.op())) return composite_routes(kernel);
+Planners planners_of(const VendorKernel& kernel) {
+  if (is_decomposed(kernel.op())) return composite_planners(kernel);
   for (const auto family :
-       {reduction_routes, list_routes, flat_routes, structured_routes, direct_routes}) {
-    if (KernelRoutes routes = family(kernel); !routes.empty()) return routes;
+       {reduction_planners, list_planners, flat_planners, structured_planners, direct_planners}) {
+    if (Planners planners = family(kernel); !planners.empty()) return planners;
   }
   return {};
 }
 
-// The name of a kernel, or of its `out=` form, which is DIPU's for it, stands for all its routes.
-bool is_named(const OpList& list, const KernelRoute& route, const KernelRoutes& all) {
-  return list.has(bare_name_of(route.op)) || list.has(bare_name_of(route.kernel.op())) ||
+// The name of a kernel, or of its `out=` form, which is DIPU's for it, stands for all its planners.
+bool is_named(const OpList& list, const Planner& planner, const Planners& all) {
+  return list.has(bare_name_of(planner.op)) || list.has(bare_name_of(planner.kernel.op())) ||
          std::ranges::any_of(all, [&](const auto& other) {
            return other->form == Form::kOut && list.has(bare_name_of(other->op));
          });
 }
 
-void notice_missing_overloads(const OpList& list, const KernelRoutes& routes) {
-  const c10::OperatorHandle& op = routes.front()->op;
+void notice_missing_overloads(const OpList& list, const Planners& planners) {
+  const c10::OperatorHandle& op = planners.front()->op;
   const std::string name = bare_name_of(op);
   const std::string stem = name.substr(0, name.find('.'));
-  if (!list.has(stem) || find_op(op.schema().name()) || is_named(list, *routes.front(), routes)) {
+  if (!list.has(stem) || find_op(op.schema().name()) ||
+      is_named(list, *planners.front(), planners)) {
     return;
   }
   notice(concat(list.variable(), " has `", stem, "`, which does not match the kernel `", name,
                 "`. A name includes its overload; `", stem, "\\..*` matches all of them."));
 }
 
-void add_route(Registrar& registrar, const KernelRoute& route, bool is_compared,
-               bool is_listed_again, const Routes& particular) {
-  if (route.kernel.has(DIPU_KERNEL_TAKES_FORMATS)) tiled_routes()[route.op] = &route;
-  const auto* flat = dynamic_cast<const FlatRoute*>(&route);
-  if (flat != nullptr && !is_compared &&
-      !particular.find(c10::toString(route.op.operator_name()))) {
-    const DispatchKey key = keys_of(route.op).front();
-    Detours detours{.flat = flat};
-    if (is_listed_again) detours.next = route.op.getComputedKernelForDispatchKey(key);
-    if (auto unboxed = unboxed_fallback(route.op, detours)) {
-      return registrar.add(route.op, key, std::move(*unboxed));
-    }
-  }
-  const auto* lists = dynamic_cast<const ListRoute*>(&route);
-  if (lists != nullptr && !is_compared && add_unboxed_lists(registrar, *lists)) return;
-  wrap(registrar, route.op, [&](c10::SafeKernelFunction next) {
-    return std::make_unique<KernelOrNext>(route, std::move(next), is_compared);
-  });
-}
+// Which of the vendor's kernels serve which overload, once the user's op lists have had their say.
+struct KernelChoices {
+  struct Choice {
+    const Planner* planner;
+    bool is_compared;
+  };
 
-// `passed_by` has the ops whose own kernels the list has turned off.
-void force_composites(Registrar& registrar, const OpList& forced,
-                      const std::unordered_set<c10::OperatorHandle>& passed_by) {
-  for (const c10::OperatorHandle& op : defined_ops()) {
-    const bool is_made_of_others =
-        is_decomposed(op) || op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutograd) ||
-        (op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutogradNonFunctional) &&
-         !op.hasKernelForDispatchKey(DispatchKey::CPU));
-    if (!is_made_of_others || !op.schema().name().starts_with("aten::") ||
-        !(passed_by.contains(op) || forced.has(bare_name_of(op)))) {
-      continue;
+  KernelChoices() {
+    const OpList compared("DIPU_AUTOCOMPARE_OPS_LIST", ".specified_autocompare_op_list.config");
+    for (const VendorKernel& kernel : vendor_kernels()) {
+      const Planners& planners = kept.emplace_back(planners_of(kernel));
+      if (planners.empty()) {
+        notice_unused(bare_name_of(kernel.op()),
+                      "no kernel can return a view or a list, or be an in-place composite");
+        continue;
+      }
+      notice_missing_overloads(forced, planners);
+      notice_missing_overloads(compared, planners);
+      for (const auto& planner : planners) {
+        if (is_named(forced, *planner, planners)) {
+          passed_by.insert(planner->op);
+        } else {
+          by_op[planner->op].push_back({planner.get(), is_named(compared, *planner, planners)});
+        }
+      }
     }
-    wrap(registrar, op, [](c10::SafeKernelFunction next) {
-      return std::make_unique<NextWithoutKernels>(std::move(next));
-    });
   }
+
+  OpList forced{"DIPU_FORCE_FALLBACK_OPS_LIST", ".dipu_force_fallback_op_list.config"};
+  std::vector<Planners> kept;
+  std::unordered_map<c10::OperatorHandle, std::vector<Choice>> by_op;  // In the vendor's order.
+  std::unordered_set<c10::OperatorHandle> passed_by;
+};
+
+bool is_made_of_others(const c10::OperatorHandle& op) {
+  return is_decomposed(op) || op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutograd) ||
+         (op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutogradNonFunctional) &&
+          !op.hasKernelForDispatchKey(DispatchKey::CPU));
 }
 
 }  // namespace
 
-void route_to_kernels(Registrar& registrar, const Routes& particular) {
-  const OpList forced("DIPU_FORCE_FALLBACK_OPS_LIST", ".dipu_force_fallback_op_list.config");
-  const OpList compared("DIPU_AUTOCOMPARE_OPS_LIST", ".specified_autocompare_op_list.config");
-  static auto* const kept = new std::vector<KernelRoutes>;
-  std::unordered_set<c10::OperatorHandle> passed_by;
-  std::unordered_set<c10::OperatorHandle> listed;
-  bool has_any = false;
-  for (const VendorKernel& kernel : vendor_kernels()) {
-    const KernelRoutes& routes = kept->emplace_back(routes_of(kernel));
-    if (routes.empty()) {
-      notice_unused(bare_name_of(kernel.op()),
-                    "no kernel can return a view or a list, or be an in-place composite");
-      continue;
-    }
-    const bool is_listed_again = !listed.insert(kernel.op()).second;
-    notice_missing_overloads(forced, routes);
-    notice_missing_overloads(compared, routes);
-    for (const auto& route : routes) {
-      if (is_named(forced, *route, routes)) {
-        passed_by.insert(route->op);
-        continue;
-      }
-      add_route(registrar, *route, is_named(compared, *route, routes), is_listed_again, particular);
-      has_any = true;
+void add_kernel_steps(Route& route) {
+  static const auto* const choices = new KernelChoices;
+  const c10::OperatorHandle& op = route.op;
+  if (!route.is_dense() && !route.is_above_autograd()) return;
+  const bool first_meets_device = route.is_dense() || is_decomposed(op);
+  if (first_meets_device && !choices->forced.is_empty()) {
+    route.lost_its_kernel = choices->passed_by.contains(op);
+    route.parts_lose_kernels = !choices->by_op.empty() && is_made_of_others(op) &&
+                               op.schema().name().starts_with("aten::") &&
+                               (route.lost_its_kernel || choices->forced.has(bare_name_of(op)));
+  }
+  const auto found = choices->by_op.find(op);
+  if (found == choices->by_op.end()) return;
+  // Of a flat and a general kernel, the one that is listed later comes first.
+  for (const auto& [planner, is_compared] : found->second) {
+    if (first_meets_device || (!is_compared && may_skip_autograd(*planner))) {
+      route.steps.insert(route.steps.begin(), std::make_unique<KernelStep>(*planner, is_compared));
     }
   }
-  if (has_any && !forced.is_empty()) force_composites(registrar, forced, passed_by);
-}
-
-const KernelRoute* tiled_route_of(const c10::OperatorHandle& op) {
-  const auto found = tiled_routes().find(op);
-  return found != tiled_routes().end() ? found->second : nullptr;
 }
 
 }  // namespace dipu::backend

@@ -7,9 +7,7 @@
 #include "dipu/backend/base/identity.h"
 #include "dipu/backend/base/recorder.h"
 #include "dipu/backend/dispatch/signatures.h"
-#include "dipu/backend/fallback/cpu_fallback.h"
 #include "dipu/backend/fallback/tensor_mirrors.h"
-#include "dipu/backend/kernels/flat.h"
 #include "dipu/backend/launch/common_device.h"
 #include "dipu/backend/launch/launch.h"
 
@@ -58,36 +56,31 @@ bool may_widen(const PrecisionRule& rule, const std::remove_reference_t<Type>& v
   }
 }
 
-// Only the boxed fallback widens, and only it can be captured.
-c10::IValue run_boxed(const c10::OperatorHandle& op, const CpuFallback& fallback, bool has_adapter,
-                      torch::jit::Stack stack) {
-  constexpr c10::DispatchKeySet kCpu(c10::DispatchKey::CPU);
-  if (has_adapter || op.hasKernelForDispatchKey(c10::DispatchKey::CPU)) {
-    fallback(op, kCpu, &stack);
-  } else {
-    op.redispatchBoxed(kCpu, &stack);  // A composite, whose parts may have adapters.
-  }
-  return std::move(stack.back());
-}
-
 template <typename Signature>
-class UnboxedFallback;
+class TypedEntry;
 
 template <typename Result, typename... Types>
-class UnboxedFallback<Result(Types...)> {
+class TypedEntry<Result(Types...)> {
  public:
   static constexpr bool kCanBeFlat =
       std::is_same_v<std::decay_t<Result>, Tensor> &&
       ((std::is_same_v<std::decay_t<Types>, Tensor> || std::is_same_v<Types, Number>) && ...);
 
-  UnboxedFallback(const c10::OperatorHandle& op, const Detours& detours)
-      : op_(op.typed<Result(Types...)>()),
-        boxed_(c10::make_intrusive<CpuFallback>(op.schema(), detours.adapter)),
-        detours_(detours) {}
+  TypedEntry(const Route& route, const FlatPlanner* flat)
+      : op_(route.op.typed<Result(Types...)>()),
+        route_(&route),
+        flat_(flat),
+        after_flat_(flat != nullptr ? 1 : 0),
+        fallback_(route.steps[after_flat_]->as_typed_fallback()) {}
 
   Result operator()(Types... arguments) const {
     std::decay_t<Result> result;
-    if (!try_flat(result, arguments...)) fall_back(result, arguments...);
+    const bool is_usual = !is_any_capturing();
+    if (!is_usual || !(try_flat(result, arguments...) || try_fallback(result, arguments...))) {
+      torch::jit::Stack stack = c10::impl::boxArgs(arguments...);
+      route_->run(dense_keys(), stack, is_usual ? after_flat_ : 0);
+      result = std::move(stack.back()).template to<std::decay_t<Result>>();
+    }
     if constexpr (std::is_same_v<Result, Written>) {
       return std::get<Written>(std::tuple<Types&...>(arguments...));
     } else {
@@ -98,37 +91,29 @@ class UnboxedFallback<Result(Types...)> {
  private:
   bool try_flat(std::decay_t<Result>& result, [[maybe_unused]] Types... arguments) const {
     if constexpr (kCanBeFlat) {
-      return detours_.flat != nullptr &&
-             detours_.flat->try_run(std::array{FlatRoute::Argument(arguments)...}, result);
+      return flat_ != nullptr &&
+             flat_->try_run(std::array{FlatPlanner::Argument(arguments)...}, result);
     }
     return false;
   }
 
-  void fall_back(std::decay_t<Result>& result, Types... arguments) const {
-    if (detours_.next) {
-      torch::jit::Stack stack = c10::impl::boxArgs(arguments...);
-      detours_.next->callBoxed(op_, dense_keys(), &stack);
-      result = std::move(stack.back()).template to<std::decay_t<Result>>();
-      return;
-    }
-    CommonDevice device(boxed_->roles());
+  // Only the boxed fallback widens.
+  bool try_fallback(std::decay_t<Result>& result, Types... arguments) const {
+    if (fallback_ == nullptr || (may_widen<Types>(fallback_->precision(), arguments) || ...))
+      return false;
+    CommonDevice device(fallback_->roles());
     size_t place = 0;
     (check_device<Types>(device, place++, arguments), ...);
     Stream& stream = device.stream_for(op_);
-
     const auto describe = [&] {
       return describe_launch(LaunchKind::kFallback, op_, stream, c10::impl::boxArgs(arguments...));
     };
     try {
-      if (!is_capturing(stream) && !(may_widen<Types>(boxed_->precision(), arguments) || ...))
-          [[likely]] {
-        return launch(describe, [&] { result = run(stream, arguments...); });
-      }
-    } catch (const c10::NotImplementedError&) {  // NOLINT(bugprone-empty-catch): retried below.
+      launch(describe, [&] { result = run(stream, arguments...); });
+      return true;
+    } catch (const c10::NotImplementedError&) {
+      return false;  // The CPU lacks this dtype, and may have a wider one.
     }
-    const c10::IValue boxed =
-        run_boxed(op_, *boxed_, detours_.adapter.isValid(), c10::impl::boxArgs(arguments...));
-    result = boxed.to<std::decay_t<Result>>();
   }
 
   std::decay_t<Result> run(Stream& stream, Types... arguments) const {
@@ -142,8 +127,8 @@ class UnboxedFallback<Result(Types...)> {
       if constexpr (std::is_same_v<Result, Written>) {
         op_.redispatch(kCpu, on_cpu...);
       } else {
-        result = detours_.adapter.isValid()
-                     ? detours_.adapter.call<Result, Types...>(op_, kCpu, on_cpu...)
+        result = fallback_->adapter().isValid()
+                     ? fallback_->adapter().template call<Result, Types...>(op_, kCpu, on_cpu...)
                      : op_.redispatch(kCpu, on_cpu...);
       }
     };
@@ -155,28 +140,29 @@ class UnboxedFallback<Result(Types...)> {
   }
 
   c10::TypedOperatorHandle<Result(Types...)> op_;
-  c10::intrusive_ptr<CpuFallback> boxed_;
-  Detours detours_;
+  const Route* route_;
+  const FlatPlanner* flat_;
+  size_t after_flat_;            // The place of the first step that is not the flat kernel's.
+  const CpuFallback* fallback_;  // That step's, if it is a fallback that takes typed calls.
 };
 
 struct Factory {
-  torch::CppFunction (*make)(const c10::OperatorHandle&, const Detours&);
+  torch::CppFunction (*make)(const Route&, const FlatPlanner*);
   bool can_be_flat;
 };
 
 template <typename... Signatures>
 std::unordered_map<std::string, Factory> factories_for() {
   return {{spelling_of(static_cast<Signatures*>(nullptr)),
-           {[](const c10::OperatorHandle& op, const Detours& detours) {
-              return torch::CppFunction(UnboxedFallback<Signatures>(op, detours));
+           {[](const Route& route, const FlatPlanner* flat) {
+              return torch::CppFunction(TypedEntry<Signatures>(route, flat));
             },
-            UnboxedFallback<Signatures>::kCanBeFlat}}...};
+            TypedEntry<Signatures>::kCanBeFlat}}...};
 }
 
 }  // namespace
 
-std::optional<torch::CppFunction> unboxed_fallback(const c10::OperatorHandle& op,
-                                                   const Detours& detours) {
+std::optional<torch::CppFunction> make_typed_entry(const Route& route, const FlatPlanner* flat) {
   // clang-format off
   static const auto factories = factories_for<
       at::Scalar(Read),
@@ -199,11 +185,11 @@ std::optional<torch::CppFunction> unboxed_fallback(const c10::OperatorHandle& op
       Written(Read, Written),
       Written(Read, Read, Written)>();
   // clang-format on
-  const auto found = factories.find(spelling_of(op.schema()));
-  if (found == factories.end() || (detours.flat != nullptr && !found->second.can_be_flat))
+  const auto found = factories.find(spelling_of(route.op.schema()));
+  if (found == factories.end() || (flat != nullptr && !found->second.can_be_flat))
     return std::nullopt;
   try {
-    return found->second.make(op, detours);
+    return found->second.make(route, flat);
   } catch (const c10::Error&) {
     return std::nullopt;  // A few schemas stand for other C++ types, such as a plain TensorList.
   }

@@ -28,41 +28,31 @@ bool concerns_autograd(ListArguments arguments) {
   return false;
 }
 
-class ListsOrNext {
- public:
-  ListsOrNext(const ListRoute& route, DispatchKey key)
-      : route_(&route), next_(route.op.getComputedKernelForDispatchKey(key)) {}
+// In place, there are no results.
+std::vector<Tensor> run_lists(const Route& route, const ListPlanner& planner, DispatchKeySet keys,
+                              ListArguments arguments) {
+  std::vector<Tensor> results;
+  const bool is_wanted_below = keys.has_any(c10::autograd_dispatch_keyset) &&
+                               (!are_usual(keys) || concerns_autograd(arguments));
+  const bool is_left_to_route = !is_wanted_below && is_any_capturing();
+  if (!is_wanted_below && !is_left_to_route && planner.try_run(arguments, results)) return results;
+  torch::jit::Stack stack = boxed(arguments);
+  route.run(keys, stack, is_left_to_route ? 0 : 1);
+  return stack.empty() ? results : stack[0].toTensorVector();
+}
 
-  // In place, there are no results.
-  [[nodiscard]] std::vector<Tensor> run(DispatchKeySet keys, ListArguments arguments) const {
-    std::vector<Tensor> results;
-    const bool is_wanted_below = keys.has_any(c10::autograd_dispatch_keyset) &&
-                                 (!are_usual(keys) || concerns_autograd(arguments));
-    if (!is_wanted_below && route_->try_run(arguments, results)) return results;
-    torch::jit::Stack stack = boxed(arguments);
-    if (is_wanted_below || !is_any_capturing() || !try_capture(route_->op, route_->roles, stack)) {
-      next_.callBoxed(route_->op, keys, &stack);
-    }
-    return stack.empty() ? results : stack[0].toTensorVector();
-  }
-
- private:
-  const ListRoute* route_;
-  c10::SafeKernelFunction next_;
-};
-
-using Factory = torch::CppFunction (*)(const ListRoute&, DispatchKey);
-using Factories = std::unordered_map<std::string, Factory>;
+using ListsFactory = torch::CppFunction (*)(const Route&, const ListPlanner&);
+using Factories = std::unordered_map<std::string, ListsFactory>;
 
 template <typename Result, typename... Types>
 void add_signature(Factories& factories) {
-  factories[spelling_of(static_cast<Result (*)(Types...)>(nullptr))] = [](const ListRoute& route,
-                                                                          DispatchKey key) {
-    return torch::CppFunction(
-        [kernel = ListsOrNext(route, key)](DispatchKeySet keys, Types... arguments) {
-          return static_cast<Result>(kernel.run(keys, std::array{ListArgument(arguments)...}));
+  factories[spelling_of(static_cast<Result (*)(Types...)>(nullptr))] =
+      [](const Route& route, const ListPlanner& planner) {
+        return torch::CppFunction([&route, &planner](DispatchKeySet keys, Types... arguments) {
+          return static_cast<Result>(
+              run_lists(route, planner, keys, std::array{ListArgument(arguments)...}));
         });
-  };
+      };
 }
 
 template <typename... Types>
@@ -82,22 +72,25 @@ Factories common_signatures() {
   return factories;
 }
 
+// Null if the signature is not a common one.
+ListsFactory factory_for(const c10::OperatorHandle& op) {
+  static const auto* const factories = new Factories(common_signatures());
+  const auto found = factories->find(spelling_of(op.schema()));
+  return found != factories->end() ? found->second : nullptr;
+}
+
 }  // namespace
 
-bool add_unboxed_lists(Registrar& registrar, const ListRoute& route) {
-  static const auto* const factories = new Factories(common_signatures());
-  const auto found = factories->find(spelling_of(route.op.schema()));
-  if (found == factories->end()) return false;
-  const auto add = [&](DispatchKey functionality) {
-    const DispatchKey key = key_for(functionality, device_type());
-    registrar.add(route.op, key, found->second(route, key));
-  };
-  // With a kernel for that key, PyTorch would count the versions itself, between the two.
-  if (!route.op.hasKernelForDispatchKey(DispatchKey::ADInplaceOrView)) {
-    add(DispatchKey::AutogradFunctionality);
-  }
-  add(DispatchKey::Dense);
-  return true;
+std::optional<torch::CppFunction> make_typed_lists(const Route& route, const ListPlanner& planner) {
+  const ListsFactory make = factory_for(route.op);
+  return make != nullptr ? std::optional(make(route, planner)) : std::nullopt;
+}
+
+bool may_skip_autograd(const Planner& planner) {
+  // With a kernel for that key, PyTorch would count the versions itself, below autograd.
+  return dynamic_cast<const ListPlanner*>(&planner) != nullptr &&
+         factory_for(planner.op) != nullptr &&
+         !planner.op.hasKernelForDispatchKey(DispatchKey::ADInplaceOrView);
 }
 
 }  // namespace dipu::backend

@@ -20,7 +20,7 @@ constexpr size_t kLargestBufferedSend = size_t{64} << 10;
 constexpr size_t kMostBufferedSends = 1024;
 constexpr std::chrono::seconds kQuietWaitForReceivers{5};
 
-// A full queue holds the host back, as CUDA's does.
+// A full queue holds the CPU back, as CUDA's does.
 constexpr size_t kMostQueuedCalls = 1024;
 
 GlooJob& as_gloo(const std::shared_ptr<Lane::Job>& job) { return static_cast<GlooJob&>(*job); }

@@ -105,7 +105,7 @@ std::optional<DipuMeetingPoint> share_meeting_point(c10d::Store& store, const De
     vendor.fail("set up collectives", answer.status, answer.error);
   static std::once_flag told;
   std::call_once(told, [&] {
-    notice(concat("collectives go through Gloo and host memory: ", message_of(answer.error)));
+    notice(concat("collectives go through Gloo and CPU memory: ", message_of(answer.error)));
   });
   return std::nullopt;
 }
@@ -259,7 +259,7 @@ void Group::connect(c10::Device device, Timeout timeout) {
 void Group::run(const Call& call, const std::shared_ptr<Operation>& operation) {
   RECORD_USER_SCOPE(call.name);
   Device& device = device_at(device_of(call).index());
-  refuse_in_capture(current_stream(device), call.name);
+  recorder().refuse(current_stream(device), call.name);
   const bool is_pair = call.route && !is_connected_early_ && call.route->peer != options_.rank;
   const auto channel = channel_for(device, is_pair ? call.route->peer : kAnyPeer, call.timeout);
   channel->await_conflicts(call);

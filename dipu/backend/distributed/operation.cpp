@@ -127,13 +127,13 @@ std::exception_ptr Operation::error() {
 
 bool Operation::has_ended() { return error() || (is_settled() && end_ && end_->has_passed()); }
 
-void Operation::wait(bool blocks_host, std::optional<Timeout> limit) {
+void Operation::wait(bool blocks_cpu, std::optional<Timeout> limit) {
   if (stream_ == nullptr) return;  // It is in a coalesced block that has not ended.
   const auto start = std::chrono::steady_clock::now();
   wait_until([&](std::chrono::nanoseconds timeout) {
     health_->check();
     if (limit) timeout = std::min<std::chrono::nanoseconds>(timeout, *limit);
-    if (is_settled(timeout) && (!end_ || !(blocks_host || limit) || end_->has_passed(timeout))) {
+    if (is_settled(timeout) && (!end_ || !(blocks_cpu || limit) || end_->has_passed(timeout))) {
       return true;
     }
     TORCH_CHECK_WITH(DistBackendError, !limit || std::chrono::steady_clock::now() - start < *limit,

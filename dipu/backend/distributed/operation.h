@@ -81,7 +81,7 @@ class OnStream {
   c10::impl::ExcludeDispatchKeyGuard below_autograd_;
 };
 
-// One call, or a coalesced block of them. It is *settled* once the host has done its part, and all
+// One call, or a coalesced block of them. It is *settled* once the CPU has done its part, and all
 // that remains is queued on its stream. Thread-safe once started.
 class Operation {
  public:
@@ -100,15 +100,15 @@ class Operation {
   // Calls back at once, or else on the thread that settles it.
   void on_settled(std::function<void(const std::exception_ptr&)> callback);
   [[nodiscard]] bool is_settled(std::chrono::nanoseconds timeout = {});
-  // Waits on the host until it is settled, or the group has failed.
+  // Waits on the CPU until it is settled, or the group has failed.
   void await_settling();
 
   [[nodiscard]] bool has_ended();
   [[nodiscard]] std::exception_ptr error();
 
-  // Puts the current stream's later work after it, or raises its error. With `blocks_host` it also
+  // Puts the current stream's later work after it, or raises its error. With `blocks_cpu` it also
   // waits until the device is done, and with a `limit` for no longer than that.
-  void wait(bool blocks_host, std::optional<Timeout> limit = std::nullopt);
+  void wait(bool blocks_cpu, std::optional<Timeout> limit = std::nullopt);
 
   // For a receive from any rank. Set before it is settled.
   int source_rank = -1;

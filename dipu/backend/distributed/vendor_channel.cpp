@@ -1,4 +1,4 @@
-// A communicator of the vendor's. Its work is queued on a stream, so the host does not wait.
+// A communicator of the vendor's. Its work is queued on a stream, so the CPU does not wait.
 #include <ATen/Context.h>
 
 #include <deque>

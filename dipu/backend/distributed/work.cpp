@@ -5,13 +5,12 @@
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
 #include "dipu/backend/base/identity.h"
-#include "dipu/backend/device/guard.h"
 #include "dipu/core/settings/settings.h"
 
 namespace dipu::backend::distributed {
 namespace {
 
-bool waits_block_the_host() {
+bool waits_block_the_cpu() {
   static const bool is_on =
       settings().is_on("DICL_BLOCKING_WAIT") || settings().is_on("TORCH_NCCL_BLOCKING_WAIT");
   return is_on;
@@ -27,7 +26,7 @@ DiclWork::DiclWork(int rank, c10d::OpType type, uint64_t number,
       results_(std::move(results)) {}
 
 bool DiclWork::wait(Timeout timeout) {
-  operation_->wait(opType_ == c10d::OpType::BARRIER || waits_block_the_host(),
+  operation_->wait(opType_ == c10d::OpType::BARRIER || waits_block_the_cpu(),
                    timeout > kNoTimeout ? std::optional(timeout) : std::nullopt);
   if (c10d::allow_inflight_collective_as_graph_input()) {
     c10d::unregister_work(c10::intrusive_ptr<Work>::reclaim_copy(this));

@@ -1,27 +1,19 @@
 #include "dipu/backend/fallback/cpu_fallback.h"
 
 #include "dipu/backend/base/identity.h"
-#include "dipu/backend/base/recorder.h"
 #include "dipu/backend/fallback/tensor_mirrors.h"
 #include "dipu/backend/launch/common_device.h"
 #include "dipu/backend/launch/launch.h"
 
 namespace dipu::backend {
 
-CpuFallback::CpuFallback(const c10::FunctionSchema& schema, c10::KernelFunction adapter)
-    : roles_(schema), precision_(schema), adapter_(std::move(adapter)) {}
-
-void CpuFallback::operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
-                             torch::jit::Stack* stack) const {
+void CpuFallback::run(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                      torch::jit::Stack* stack) const {
   const size_t first = stack->size() - roles_.size();
   const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, roles_.size());
   CommonDevice device(roles_);
   for (size_t i = 0; i < roles_.size(); ++i) device.see(i, arguments[i]);
   Stream& stream = device.stream_for(op);
-  if (is_capturing(stream) && device.is_named()) [[unlikely]] {
-    return capture_call(op, stream, *stack,
-                        adapter_.isValid() ? Overload::kAsCalled : Overload::kAny);
-  }
 
   std::optional<RandomDraw> random;
   for (size_t i = 0; i < roles_.size(); ++i) {
@@ -33,7 +25,7 @@ void CpuFallback::operator()(const c10::OperatorHandle& op, c10::DispatchKeySet 
     (*stack)[first + i] = cpu_generator_for(*random);
   }
 
-  const auto run = [&] {
+  const auto on_cpu = [&] {
     TensorMirrors mirrors(stream);
     if (mirrors.is_staged()) mirrors.plan(op.schema(), arguments);
     bool may_widen = false;
@@ -58,7 +50,7 @@ void CpuFallback::operator()(const c10::OperatorHandle& op, c10::DispatchKeySet 
     }
   };
   launch([&] { return describe_launch(LaunchKind::kFallback, op, stream, arguments, random); },
-         run);
+         on_cpu);
 }
 
 }  // namespace dipu::backend

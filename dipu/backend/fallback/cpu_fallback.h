@@ -9,16 +9,18 @@ namespace dipu::backend {
 
 // Runs an op's CPU kernel for device tensors, keeping CUDA's rules for devices, generators,
 // aliasing, `out=` and precision.
-class CpuFallback final : public c10::OperatorKernel {
+class CpuFallback {
  public:
   // A valid `adapter` runs in place of the op's own CPU kernel, on the same CPU tensors.
-  explicit CpuFallback(const c10::FunctionSchema& schema, c10::KernelFunction adapter = {});
+  CpuFallback(const c10::FunctionSchema& schema, PrecisionRule precision,
+              c10::KernelFunction adapter)
+      : roles_(schema), precision_(precision), adapter_(std::move(adapter)) {}
 
-  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
-                  torch::jit::Stack* stack) const;
+  void run(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) const;
 
   [[nodiscard]] const ArgumentRoles& roles() const { return roles_; }
   [[nodiscard]] const PrecisionRule& precision() const { return precision_; }
+  [[nodiscard]] const c10::KernelFunction& adapter() const { return adapter_; }
 
  private:
   ArgumentRoles roles_;

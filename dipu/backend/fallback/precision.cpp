@@ -2,6 +2,7 @@
 
 #include <ATen/MemoryOverlap.h>
 #include <ATen/native/TypeProperties.h>
+#include <c10/util/StringUtil.h>
 
 #include <atomic>
 #include <unordered_set>
@@ -25,12 +26,8 @@ std::atomic<bool> is_widening = true;
 template <const std::string_view& kWords>
 bool is_listed(std::string_view stem) {
   static const auto* const words = [] {
-    auto* set = new std::unordered_set<std::string_view>;
-    for (size_t start = 0, end = 0; start < kWords.size(); start = end + 1) {
-      end = std::min(kWords.find(' ', start), kWords.size());
-      set->insert(kWords.substr(start, end - start));
-    }
-    return set;
+    const std::vector<std::string_view> all = c10::split(kWords, ' ');
+    return new std::unordered_set<std::string_view>(all.begin(), all.end());
   }();
   return words->contains(stem);
 }
@@ -150,15 +147,22 @@ std::optional<ScalarType> narrow_dtype_of(const c10::OperatorHandle& op,
   return dtype && is_narrow(*dtype) ? dtype : std::nullopt;
 }
 
-PrecisionRule::PrecisionRule(const c10::FunctionSchema& schema)
-    : kind_(kind_for(schema)), long_sum_(long_sum_of(schema)), indexed_(indexed_op_of(schema)) {}
+PrecisionRule::PrecisionRule(const c10::FunctionSchema& schema, bool is_left_to_adapter)
+    : kind_(is_left_to_adapter ? Kind::kAsItIs : kind_for(schema)),
+      long_sum_(long_sum_of(schema)),
+      indexed_(indexed_op_of(schema)) {}
+
+std::string PrecisionRule::description() const {
+  const std::string narrow = kind_ == Kind::kAsItIs ? "" : "16-bit calls in float32";
+  if (long_sum_ == nullptr) return narrow;
+  return narrow + (narrow.empty() ? "" : ", and ") + "long sums in float64";
+}
 
 PrecisionRule::Kind PrecisionRule::kind_for(const c10::FunctionSchema& schema) {
   using namespace precision_lists;
   const std::string_view stem = stem_of(schema);
   // Another library's kernel may give the dtype a meaning, and its results any dtype.
-  if (stem.empty() || is_listed<kExact>(stem) || is_listed<kRefusing>(stem) ||
-      is_listed<kAdapted>(stem)) {
+  if (stem.empty() || is_listed<kExact>(stem) || is_listed<kRefusing>(stem)) {
     return Kind::kAsItIs;
   }
   if (is_listed<kWithWideStatistics>(stem)) return Kind::kWithWideStatistics;

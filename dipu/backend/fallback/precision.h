@@ -23,7 +23,11 @@ std::optional<at::ScalarType> narrow_dtype_of(const c10::OperatorHandle& op,
 
 class PrecisionRule {
  public:
-  explicit PrecisionRule(const c10::FunctionSchema& schema);
+  // `is_left_to_adapter`: the op's adapter sees the 16-bit tensors, and widens what it must.
+  PrecisionRule(const c10::FunctionSchema& schema, bool is_left_to_adapter);
+
+  // For users. Empty if the op runs in the dtype that it is called with.
+  [[nodiscard]] std::string description() const;
 
   // A quick test. If it is false for each tensor of a call, the CPU's kernel serves as it is.
   [[nodiscard]] bool may_widen(const at::Tensor& tensor) const {

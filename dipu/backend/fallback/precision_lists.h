@@ -42,15 +42,6 @@ inline constexpr std::string_view kRefusing =
     "linalg_ldl_factor_ex linalg_ldl_solve linalg_lstsq linalg_qr quantize_per_channel "
     "quantize_per_tensor quantize_per_tensor_dynamic";
 
-// Their adapters, in dipu/backend/adapters, see the 16-bit tensors and widen what they must.
-inline constexpr std::string_view kAdapted =
-    "_batch_norm_no_update _batch_norm_with_update _fused_rms_norm _fused_rms_norm_backward "
-    "_native_batch_norm_legit _sample_dirichlet _standard_gamma batch_norm_backward "
-    "batch_norm_backward_elemt batch_norm_backward_reduce batch_norm_elemt batch_norm_gather_stats "
-    "batch_norm_gather_stats_with_counts batch_norm_stats embedding_dense_backward exponential "
-    "native_batch_norm native_batch_norm_backward native_layer_norm native_layer_norm_backward "
-    "nll_loss2d_backward nll_loss2d_forward nll_loss_backward nll_loss_forward trace uniform";
-
 // Beside 16-bit tensors they take float32 ones, such as statistics. The first argument has the
 // results' dtype. Only the first result of a forward is rounded.
 inline constexpr std::string_view kWithWideStatistics =

@@ -30,7 +30,7 @@ constexpr std::string_view kAccumulatingOp = "aten::_compute_linear_combination"
 
 bool is_overwritten(const c10::FunctionSchema& schema, size_t argument, const at::Tensor& tensor) {
   // Another library's `out` may be anything. Some of ATen's kernels ignore
-  // the strides of theirs, and the elements that they miss must not get the host's stale bytes.
+  // the strides of theirs, and the elements that they miss must not get the CPU's stale bytes.
   if (schema.arguments()[argument].is_out()) {
     return schema.name().starts_with("aten::") && schema.name() != kAccumulatingOp &&
            tensor.is_non_overlapping_and_dense();

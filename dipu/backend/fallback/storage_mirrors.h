@@ -13,7 +13,7 @@ namespace dipu::backend {
 
 // CPU storages that stand for device storages during one call.
 //
-// A mirror of host-addressable memory is an alias. Any other is a host buffer of the same size, of
+// A mirror of host-addressable memory is an alias. Any other is a CPU buffer of the same size, of
 // which only the regions that are used get copied, and so touched. One storage has one mirror, so
 // that kernels see which arguments overlap.
 class StorageMirrors {

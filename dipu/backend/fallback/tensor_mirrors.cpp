@@ -72,7 +72,7 @@ std::vector<Region> TensorMirrors::regions_written(const Pair& pair) const {
 at::Tensor TensorMirrors::lend(Argument argument, bool is_written) {
   const at::Tensor& tensor = *argument;
   if (tensor.is_cpu()) return tensor;
-  // In a `__torch_dispatch__`, a sparse or nested argument outranks the format hook.
+  // In a `__torch_dispatch__`, a sparse or nested argument outranks the tiling hook.
   TORCH_CHECK(tiling_of(tensor) == nullptr, "This op cannot take a tensor in a tiled format here. ",
               kCastBack);
   if (const auto known = index_.find(tensor.unsafeGetTensorImpl())) {

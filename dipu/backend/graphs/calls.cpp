@@ -1,14 +1,15 @@
-// Turns calls into steps.
+// Records the calls of a captured stream.
 #include <c10/core/DeviceGuard.h>
 
 #include <algorithm>
 
 #include "dipu/backend/adapters/kernel_support.h"
-#include "dipu/backend/base/recorder.h"
+#include "dipu/backend/base/arguments.h"
+#include "dipu/backend/base/identity.h"
 #include "dipu/backend/fallback/compound.h"
+#include "dipu/backend/graphs/graph_recorder.h"
 #include "dipu/backend/graphs/prediction.h"
 #include "dipu/backend/graphs/session.h"
-#include "dipu/backend/launch/common_device.h"
 #include "dipu/backend/launch/launch.h"
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/core/support/text.h"
@@ -28,7 +29,7 @@ bool returns_tensors(const c10::FunctionSchema& schema) {
   });
 }
 
-// Whether the host needs the device's values, for a result or for the shape of one.
+// Whether the CPU needs the device's values, for a result or for the shape of one.
 bool reads_back(const c10::OperatorHandle& op, const Stack& arguments) {
   const std::string& name = op.schema().name();
   if (name == "aten::index") {
@@ -47,13 +48,13 @@ bool reads_back(const c10::OperatorHandle& op, const Stack& arguments) {
 
 void check_capturable(const c10::OperatorHandle& op, const Stream& stream, const Stack& arguments) {
   if (reads_back(op, arguments)) {
-    refuse_in_capture(stream,
-                      concat(op.operator_name(), ", for which the host must read a tensor,"));
+    recorder().refuse(stream,
+                      concat(op.operator_name(), ", for which the CPU must read a tensor,"));
   }
   for (const IValue& argument : arguments) {
     for_each_tensor(argument, [&](const Tensor& tensor) {
       if (!is_compound(tensor)) return;
-      refuse_in_capture(stream,
+      recorder().refuse(stream,
                         concat(op.operator_name(), " of a sparse, nested or quantized tensor"));
     });
   }
@@ -122,8 +123,8 @@ Prediction results_of(const c10::OperatorHandle& op, Stream& stream, const Stack
 }
 
 void add_copy(const Stream& stream, const Tensor& to, const Tensor& from) {
-  add_step(stream,
-           make_step(copy_op(), {to, from, /*non_blocking=*/true}, {}, pool_of_capture(stream)));
+  add_call(stream,
+           make_call(copy_op(), {to, from, /*non_blocking=*/true}, {}, pool_of_capture(stream)));
 }
 
 Tensor bytes_at(const void* address, size_t bytes, c10::Device device) {
@@ -137,7 +138,8 @@ Tensor bytes_at(const void* address, size_t bytes, c10::Device device) {
 
 }  // namespace
 
-void capture_call(const c10::OperatorHandle& op, Stream& stream, Stack& stack, Overload overload) {
+void GraphRecorder::record_call(const c10::OperatorHandle& op, Stream& stream, Stack& stack,
+                                Overload overload) {
   const size_t count = op.schema().arguments().size();
   Stack arguments = torch::jit::last(stack, count).vec();
   check_capturable(op, stream, arguments);
@@ -156,29 +158,14 @@ void capture_call(const c10::OperatorHandle& op, Stream& stream, Stack& stack, O
       return may_change ? tensor.clone() : tensor;
     });
   }
-  Step step = make_step(op, arguments, prediction.allocated, pool_of_capture(stream));
-  step.random = random;
-  add_step(stream, std::move(step));
+  RecordedCall call = make_call(op, arguments, prediction.allocated, pool_of_capture(stream));
+  call.random = random;
+  add_call(stream, std::move(call));
   torch::jit::drop(stack, count);
   stack.insert(stack.end(), prediction.results.begin(), prediction.results.end());
 }
 
-bool try_capture(const c10::OperatorHandle& op, const ArgumentRoles& roles, Stack& stack) {
-  // These may have a side on the host.
-  if (op.schema().name() == "aten::copy_" || op.schema().argumentIndexWithName("device")) {
-    return false;
-  }
-  CommonDevice device(roles);
-  const c10::ArrayRef<IValue> arguments = torch::jit::last(stack, roles.size());
-  for (size_t i = 0; i < roles.size(); ++i) device.see(i, arguments[i]);
-  if (!device.is_named() || device.has_stray()) return false;
-  Stream& stream = device.stream_for(op);
-  if (!is_capturing(stream)) return false;
-  capture_call(op, stream, stack, Overload::kAny);
-  return true;
-}
-
-bool try_capture_copy(const Tensor& to, const Tensor& from, bool non_blocking) {
+bool GraphRecorder::try_record_copy(const Tensor& to, const Tensor& from, bool non_blocking) {
   const Stream* stream = nullptr;
   for (const Tensor* side : {&to, &from}) {
     if (side->is_cpu()) continue;
@@ -195,16 +182,17 @@ bool try_capture_copy(const Tensor& to, const Tensor& from, bool non_blocking) {
                    "CPU tensor is pinned and the copy has non_blocking=True.");
     }
   } else if (to.device() != from.device()) {
-    refuse_in_capture(*stream, "A copy between two devices");
+    refuse(*stream, "A copy between two devices");
   }
-  if (is_compound(to) || is_compound(from)) refuse_in_capture(*stream, "A quantized copy");
+  if (is_compound(to) || is_compound(from)) refuse(*stream, "A quantized copy");
   add_copy(*stream, to, from);
   return true;
 }
 
-void capture_move(Stream& stream, const c10::StorageImpl& storage, void* memory, size_t bytes) {
+void GraphRecorder::record_move(Stream& stream, const c10::StorageImpl& storage, void* memory,
+                                size_t bytes) {
   if (pool_of(storage) != pool_of_capture(stream)) {
-    refuse_in_capture(stream, "Resizing a tensor that was made before the capture");
+    refuse(stream, "Resizing a tensor that was made before the capture");
   }
   add_copy(stream, bytes_at(memory, bytes, storage.device()),
            bytes_at(storage.data(), bytes, storage.device()));

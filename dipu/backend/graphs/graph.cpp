@@ -5,9 +5,10 @@
 #include <fstream>
 #include <mutex>
 
+#include "dipu/backend/base/arguments.h"
 #include "dipu/backend/base/identity.h"
-#include "dipu/backend/base/recorder.h"
 #include "dipu/backend/base/torch_release.h"
+#include "dipu/backend/graphs/graph_recorder.h"
 #include "dipu/backend/graphs/session.h"
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/core/memory/process_allocators.h"
@@ -55,7 +56,7 @@ void Graph::begin(PoolId pool) {
   TORCH_CHECK(stream.id() != 0,
               "CUDA graphs must be captured on a non-default stream, as `torch.cuda.graph` does. "
               "They may be replayed on any.");
-  refuse_in_capture(stream, "Another capture");
+  recorder().refuse(stream, "Another capture");
   pool_ = pool != PoolId{} ? pool : PoolId{++own_pools, 0};
   begin_capture(stream, pool_);
   origin_ = &stream;
@@ -87,7 +88,7 @@ void Graph::replay() {
   require_captured("replay");
   const c10::DeviceGuard current(label_of(origin_->device()));
   Stream& stream = current_stream(origin_->device());
-  refuse_in_capture(stream, "The replay of another graph");
+  recorder().refuse(stream, "The replay of another graph");
   replay_streams_.insert(&stream);
   const std::shared_ptr<const Recording> kept = recording_;
   backend::replay(*kept);
@@ -116,8 +117,8 @@ void Graph::release_pool(const Stream& origin) {
   for (Stream* stream : std::exchange(replay_streams_, {})) {
     for (const Stream* captured : captured_streams_) captured->wait(*stream);
     cache.record_use_of_pool(pool_, *stream);
-    for (const Step& step : recording->steps) {
-      for (const c10::IValue& argument : step.arguments) {
+    for (const RecordedCall& call : recording->calls) {
+      for (const c10::IValue& argument : call.arguments) {
         for_each_tensor(argument, [&](const at::Tensor& tensor) {
           record_use(tensor.storage().data_ptr(), *stream);
         });
@@ -132,11 +133,12 @@ PoolId Graph::pool() const {
   return pool_;
 }
 
-std::vector<std::string> Graph::steps() const {
+std::vector<std::string> Graph::calls() const {
   require_captured("debug_dump");
   std::vector<std::string> names;
-  names.reserve(recording_->steps.size());
-  for (const Step& step : recording_->steps) names.push_back(toString(step.op.operator_name()));
+  names.reserve(recording_->calls.size());
+  for (const RecordedCall& call : recording_->calls)
+    names.push_back(toString(call.op.operator_name()));
   return names;
 }
 
@@ -158,7 +160,7 @@ class AcceleratorGraph final : public at::GraphImplInterface {
 
   void debug_dump(const std::string& path) override {
     std::ofstream file(path);
-    for (const std::string& step : graph_.steps()) file << step << '\n';
+    for (const std::string& call : graph_.calls()) file << call << '\n';
     TORCH_CHECK(file.flush(), "Could not write ", path);
   }
 
@@ -168,17 +170,16 @@ class AcceleratorGraph final : public at::GraphImplInterface {
 
 }  // namespace
 
+#endif
+
 void install_graphs() {
+  detail::recorder = new GraphRecorder;
+#if DIPU_TORCH_AT_LEAST(2, 12)
   at::GraphImplRegistry()->Register(
       c10::DeviceTypeName(device_type(), /*lower_case=*/false),
       [](at::GraphImplArgs /*unused*/) { return std::make_unique<AcceleratorGraph>(); },
       c10::REGISTRY_PREFERRED);
-}
-
-#else
-
-void install_graphs() {}
-
 #endif
+}
 
 }  // namespace dipu::backend

@@ -25,15 +25,15 @@ class Graph {
   void begin(PoolId pool);
   // After an error the graph is empty again.
   void end();
-  // Queues the steps on the current stream of the device that was captured.
+  // Queues the calls on the current stream of the device that was captured.
   void replay();
   // Also abandons a capture. Tensors of the pool stay valid.
   void reset();
 
   [[nodiscard]] bool is_captured() const { return recording_ != nullptr; }
   [[nodiscard]] PoolId pool() const;
-  // The op of each step.
-  [[nodiscard]] std::vector<std::string> steps() const;
+  // The op of each call.
+  [[nodiscard]] std::vector<std::string> calls() const;
 
  private:
   void require_captured(const char* call) const;
@@ -49,7 +49,7 @@ class Graph {
 // Whether replays may use its address, so that it must not move.
 bool is_memory_of_a_graph(const c10::StorageImpl& storage);
 
-// Lets torch.accelerator.Graph use it, in the releases that have that.
+// Installs the recorder, and serves torch.accelerator.Graph in the releases that have it.
 void install_graphs();
 
 }  // namespace dipu::backend

@@ -11,7 +11,6 @@
 #include "dipu/backend/base/identity.h"
 #include "dipu/backend/base/recorder.h"
 #include "dipu/backend/device/generator_state.h"
-#include "dipu/backend/device/guard.h"
 #include "dipu/backend/fallback/compound.h"
 #include "dipu/backend/kernels/operands.h"
 
@@ -77,7 +76,7 @@ Prediction predict(const c10::OperatorHandle& op, Stream& stream, const Stack& a
       const auto known = trial.originals.find(model.unsafeGetTensorImpl());
       if (known != trial.originals.end()) return known->second;
       if (is_compound(model)) {
-        refuse_in_capture(stream, "Making a sparse, nested or quantized tensor");
+        recorder().refuse(stream, "Making a sparse, nested or quantized tensor");
       }
       is_new = true;
       const bool repeats = at::has_internal_overlap(model) == at::MemOverlap::Yes;

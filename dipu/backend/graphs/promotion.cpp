@@ -31,27 +31,27 @@ bool is_promoted(const c10::Argument& argument) {
   return !argument.is_out() && argument.name() != "condition" && argument.name() != "sorter";
 }
 
-std::vector<Tensor> tensor_results_of(const Step& step) {
+std::vector<Tensor> tensor_results_of(const RecordedCall& call) {
   std::vector<Tensor> results;
   const auto keep = [&](const Tensor& tensor) { results.push_back(tensor); };
-  for (const IValue& result : step.results) for_each_tensor(result, keep);
-  for (size_t i = 0; i < step.arguments.size(); ++i) {
-    if (step.op.schema().arguments()[i].is_out()) for_each_tensor(step.arguments[i], keep);
+  for (const IValue& result : call.results) for_each_tensor(result, keep);
+  for (size_t i = 0; i < call.arguments.size(); ++i) {
+    if (call.op.schema().arguments()[i].is_out()) for_each_tensor(call.arguments[i], keep);
   }
   return results;
 }
 
-bool has_default_dtype(const Step& step, const Tensor& result) {
-  return c10::toRealValueType(result.scalar_type()) == step.default_dtype;
+bool has_default_dtype(const RecordedCall& call, const Tensor& result) {
+  return c10::toRealValueType(result.scalar_type()) == call.default_dtype;
 }
 
-bool computes_in_default_dtype(const Step& step, const std::vector<Tensor>& results) {
-  const c10::FunctionSchema& schema = step.op.schema();
+bool computes_in_default_dtype(const RecordedCall& call, const std::vector<Tensor>& results) {
+  const c10::FunctionSchema& schema = call.op.schema();
   bool has_fractional_tensor = false;
   bool has_fractional_number = false;
-  for (size_t i = 0; i < step.arguments.size(); ++i) {
+  for (size_t i = 0; i < call.arguments.size(); ++i) {
     if (!is_promoted(schema.arguments()[i])) continue;
-    const IValue& value = step.arguments[i];
+    const IValue& value = call.arguments[i];
     has_fractional_number |= value.isDouble() || value.isComplexDouble();
     for_each_tensor(value, [&](const Tensor& tensor) {
       if (holds_integers(tensor)) return;
@@ -61,16 +61,16 @@ bool computes_in_default_dtype(const Step& step, const std::vector<Tensor>& resu
   if (has_fractional_tensor || results.empty()) return false;
   if (std::ranges::count(kComparisons, schema.name()) > 0) return has_fractional_number;
   if (holds_integers(results.front())) return false;
-  return has_fractional_number || has_default_dtype(step, results.front());
+  return has_fractional_number || has_default_dtype(call, results.front());
 }
 
 }  // namespace
 
-void promote_as_captured(const Step& step, Stack& arguments) {
-  const c10::FunctionSchema& schema = step.op.schema();
+void promote_as_captured(const RecordedCall& call, Stack& arguments) {
+  const c10::FunctionSchema& schema = call.op.schema();
   if (!schema.name().starts_with("aten::")) return;
-  if (!NamedArguments(step.op, arguments)["dtype"].isNone()) return;
-  const std::vector<Tensor> results = tensor_results_of(step);
+  if (!NamedArguments(call.op, arguments)["dtype"].isNone()) return;
+  const std::vector<Tensor> results = tensor_results_of(call);
   const std::optional<int> dtype = schema.argumentIndexWithName("dtype");
   if (dtype && schema.argumentIndexWithName("device") && results.size() == 1) {
     arguments[*dtype] = results.front().scalar_type();  // A factory that was left to choose.
@@ -78,7 +78,7 @@ void promote_as_captured(const Step& step, Stack& arguments) {
   }
   // Such an op is a call for each place in its lists, and their dtypes may differ.
   const bool is_foreach = schema.name().starts_with("aten::_foreach_");
-  if (!is_foreach && !computes_in_default_dtype(step, results)) return;
+  if (!is_foreach && !computes_in_default_dtype(call, results)) return;
 
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (!is_promoted(schema.arguments()[i]) || (is_foreach && !arguments[i].isList())) continue;
@@ -86,9 +86,9 @@ void promote_as_captured(const Step& step, Stack& arguments) {
     convert_tensors(arguments[i], [&](const Tensor& tensor) {
       const size_t place = next++;
       const bool is_due =
-          !is_foreach || (place < results.size() && has_default_dtype(step, results[place]));
+          !is_foreach || (place < results.size() && has_default_dtype(call, results[place]));
       return is_due && holds_integers(tensor) && !is_python_number(tensor)
-                 ? tensor.to(step.default_dtype)
+                 ? tensor.to(call.default_dtype)
                  : tensor;
     });
   }

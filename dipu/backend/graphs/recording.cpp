@@ -18,7 +18,7 @@ namespace {
 using at::Tensor;
 using c10::IValue;
 
-// Makes a step's tensors, with the aliasing of the program's.
+// Makes a call's tensors, with the aliasing of the program's.
 class Holder {
  public:
   explicit Holder(PoolId pool) : pool_(std::move(pool)) {}
@@ -93,8 +93,8 @@ std::optional<PoolId> pool_of(const c10::StorageImpl& storage) {
   return static_cast<const Chunk*>(block)->pool->key().id;
 }
 
-Step make_step(const c10::OperatorHandle& op, const torch::jit::Stack& arguments,
-               const torch::jit::Stack& results, PoolId pool) {
+RecordedCall make_call(const c10::OperatorHandle& op, const torch::jit::Stack& arguments,
+                       const torch::jit::Stack& results, PoolId pool) {
   Holder holder(pool);
   const auto held = [&](torch::jit::Stack values) {
     for (IValue& value : values) {
@@ -115,19 +115,19 @@ void replay(const Recording& recording) {
   }
   const PlainDispatch plain;
   torch::jit::Stack stack;
-  for (const Step& step : recording.steps) {
+  for (const RecordedCall& call : recording.calls) {
     std::optional<FixedDraw> fixed;
-    if (step.random) {
-      const auto& [generator, draw] = *step.random;
+    if (call.random) {
+      const auto& [generator, draw] = *call.random;
       fixed.emplace(
           generator ? RandomDraw{firsts[*generator].seed, firsts[*generator].offset + draw.offset}
                     : draw);
     }
-    stack = step.arguments;
-    if (step.default_dtype != c10::get_default_dtype_as_scalartype())
-      promote_as_captured(step, stack);
-    step.op.callBoxed(stack);
-    for (size_t i = 0; i < step.results.size(); ++i) deliver(step.op, step.results[i], stack[i]);
+    stack = call.arguments;
+    if (call.default_dtype != c10::get_default_dtype_as_scalartype())
+      promote_as_captured(call, stack);
+    call.op.callBoxed(stack);
+    for (size_t i = 0; i < call.results.size(); ++i) deliver(call.op, call.results[i], stack[i]);
   }
 }
 

@@ -20,7 +20,7 @@ struct CapturedDraw {
 
 // One call. Its tensors do not own memory of the graph's pool, which the capture could therefore
 // reuse as CUDA's does. They do own any other, so that a replay never touches freed memory.
-struct Step {
+struct RecordedCall {
   c10::OperatorHandle op;
   torch::jit::Stack arguments;
   torch::jit::Stack results;  // Where each is to be copied. None if it needs no copy.
@@ -36,21 +36,21 @@ struct GeneratorUse {
 
 // Steps are in the order of their capture, which agrees with every wait between its streams.
 struct Recording {
-  std::vector<Step> steps;
+  std::vector<RecordedCall> calls;
   std::vector<GeneratorUse> generators;
 };
 
 // None unless the storage's memory is a block of a device's cache.
 std::optional<PoolId> pool_of(const c10::StorageImpl& storage);
 
-// A step that keeps the present addresses and geometry of these tensors.
-Step make_step(const c10::OperatorHandle& op, const torch::jit::Stack& arguments,
-               const torch::jit::Stack& results, PoolId pool);
+// A call that keeps the present addresses and geometry of these tensors.
+RecordedCall make_call(const c10::OperatorHandle& op, const torch::jit::Stack& arguments,
+                       const torch::jit::Stack& results, PoolId pool);
 
-// Queues all steps on the current stream.
+// Queues all calls on the current stream.
 void replay(const Recording& recording);
 
-// Autograd, autocast and Python's modes have had their turn with a step, when it was captured.
+// Autograd, autocast and Python's modes have had their turn with a call, when it was captured.
 class PlainDispatch {
   c10::impl::ForceDispatchKeyGuard guard_{c10::default_included_set,
                                           c10::default_excluded_set |

@@ -5,8 +5,8 @@
 #include <unordered_map>
 
 #include "dipu/backend/base/identity.h"
-#include "dipu/backend/base/recorder.h"
 #include "dipu/backend/device/generator_state.h"
+#include "dipu/backend/graphs/graph_recorder.h"
 #include "dipu/core/memory/process_allocators.h"
 #include "dipu/core/support/text.h"
 
@@ -29,7 +29,7 @@ constexpr CaptureError kCapturedEvent{
                               concat("CUDA error: ", error.text, '\n', cause));
 }
 
-// How many steps of each stream come before some point.
+// How many calls of each stream come before some point.
 using Progress = std::map<const Stream*, size_t>;
 
 struct Capture {
@@ -53,14 +53,14 @@ struct Captures {
   std::atomic<bool> has_events = false;
 };
 
-Captures& captures() {
+Captures& all_captures() {
   static auto* const instance = new Captures;
   return *instance;
 }
 
 // With the lock held, as are the next two.
 std::shared_ptr<Capture> find_capture(const Stream& stream) {
-  for (const auto& capture : captures().active) {
+  for (const auto& capture : all_captures().active) {
     if (capture->streams.contains(&stream)) return capture;
   }
   return nullptr;
@@ -95,22 +95,22 @@ void begin_capture(Stream& origin, PoolId pool) {
   capture->recording.generators.push_back(
       use_of(default_generator(label_of(origin.device()).index())));
   const auto accepts = [known = capture.get()](const Stream& stream) {
-    const std::scoped_lock lock(captures().mutex);
+    const std::scoped_lock lock(all_captures().mutex);
     return find_capture(stream).get() == known;
   };
   device_cache(origin.device()).begin_route({pool, accepts, /*is_capture=*/true});
-  const std::scoped_lock lock(captures().mutex);
-  captures().active.push_back(capture);
+  const std::scoped_lock lock(all_captures().mutex);
+  all_captures().active.push_back(capture);
   detail::has_captures = true;
 }
 
 EndedCapture end_capture(const Stream& origin) {
   std::shared_ptr<Capture> capture;
   {
-    const std::scoped_lock lock(captures().mutex);
+    const std::scoped_lock lock(all_captures().mutex);
     capture = find_capture(origin);
-    std::erase(captures().active, capture);
-    detail::has_captures = !captures().active.empty();
+    std::erase(all_captures().active, capture);
+    detail::has_captures = !all_captures().active.empty();
   }
   device_cache(origin.device()).end_route(capture->pool);
   for (GeneratorUse& use : capture->recording.generators) {
@@ -132,14 +132,14 @@ EndedCapture end_capture(const Stream& origin) {
 }
 
 PoolId pool_of_capture(const Stream& stream) {
-  const std::scoped_lock lock(captures().mutex);
+  const std::scoped_lock lock(all_captures().mutex);
   return capture_of(stream).pool;
 }
 
-void add_step(const Stream& stream, Step step) {
-  const std::scoped_lock lock(captures().mutex);
+void add_call(const Stream& stream, RecordedCall call) {
+  const std::scoped_lock lock(all_captures().mutex);
   Capture& capture = capture_of(stream);
-  capture.recording.steps.push_back(std::move(step));
+  capture.recording.calls.push_back(std::move(call));
   ++capture.streams[&stream][&stream];
 }
 
@@ -147,7 +147,7 @@ CapturedDraw capture_draw(const Stream& stream, const at::Generator& generator) 
   const GeneratorUse first_use = use_of(generator);
   const RandomDraw draw = reserve_draw(generator, stream.device());
   const uint64_t end = generator.get_offset();
-  const std::scoped_lock lock(captures().mutex);
+  const std::scoped_lock lock(all_captures().mutex);
   std::vector<GeneratorUse>& uses = capture_of(stream).recording.generators;
   size_t place = 0;
   while (place < uses.size() && !have_one_state(uses[place].generator, generator)) ++place;
@@ -159,43 +159,44 @@ CapturedDraw capture_draw(const Stream& stream, const at::Generator& generator) 
 }
 
 void fail_capture(const Stream& stream, const std::string& cause) {
-  const std::scoped_lock lock(captures().mutex);
+  const std::scoped_lock lock(all_captures().mutex);
   fail(capture_of(stream), kUnsupported, cause);
 }
 
-bool detail::is_in_a_capture(const Stream& stream) {
-  const std::scoped_lock lock(captures().mutex);
+bool GraphRecorder::captures(const Stream& stream) {
+  const std::scoped_lock lock(all_captures().mutex);
   return find_capture(stream) != nullptr;
 }
 
-void refuse_in_capture(const Stream& stream, std::string_view what) {
+void GraphRecorder::refuse(const Stream& stream, std::string_view what) {
   if (is_capturing(stream)) fail_capture(stream, refusal_of(what));
 }
 
-void refuse_in_capture(const Device& device, std::string_view what) {
+void GraphRecorder::refuse(const Device& device, std::string_view what) {
   if (!is_any_capturing()) return;
-  const std::scoped_lock lock(captures().mutex);
-  for (const auto& capture : captures().active) {
+  const std::scoped_lock lock(all_captures().mutex);
+  for (const auto& capture : all_captures().active) {
     if (&capture->origin->device() == &device) fail(*capture, kUnsupported, refusal_of(what));
   }
 }
 
-bool capture_record(const Event& event, const Stream& stream) {
+bool GraphRecorder::try_record_event(const Event& event, const Stream& stream) {
   if (!is_capturing(stream)) {
-    forget_event(&event);
+    forget(&event);
     return false;
   }
-  const std::scoped_lock lock(captures().mutex);
-  captures().events[&event] = {find_capture(stream), capture_of(stream).streams[&stream]};
-  captures().has_events = true;
+  const std::scoped_lock lock(all_captures().mutex);
+  all_captures().events[&event] = {find_capture(stream), capture_of(stream).streams[&stream]};
+  all_captures().has_events = true;
   return true;
 }
 
-bool capture_wait(const Event& event, const Stream& stream) {
+bool GraphRecorder::try_record_wait(const Event& event, const Stream& stream) {
   if (!is_any_capturing()) return false;
-  std::unique_lock lock(captures().mutex);
-  const auto found = captures().events.find(&event);
-  const auto capture = found != captures().events.end() ? found->second.capture.lock() : nullptr;
+  std::unique_lock lock(all_captures().mutex);
+  const auto found = all_captures().events.find(&event);
+  const auto capture =
+      found != all_captures().events.end() ? found->second.capture.lock() : nullptr;
   const auto own = find_capture(stream);
   if (capture == nullptr) {
     lock.unlock();
@@ -213,35 +214,35 @@ bool capture_wait(const Event& event, const Stream& stream) {
          "stream, and drop the outputs of earlier forward passes.");
   }
   Progress& progress = capture->streams[&stream];
-  for (const auto& [other, steps] : found->second.progress) {
-    progress[other] = std::max(progress[other], steps);
+  for (const auto& [other, calls] : found->second.progress) {
+    progress[other] = std::max(progress[other], calls);
   }
   return true;
 }
 
-void require_waitable(const Event& event) {
+void GraphRecorder::require_waitable(const Event& event) {
   if (!is_any_capturing()) return;
-  const std::scoped_lock lock(captures().mutex);
-  const auto found = captures().events.find(&event);
-  if (found == captures().events.end()) return;
+  const std::scoped_lock lock(all_captures().mutex);
+  const auto found = all_captures().events.find(&event);
+  if (found == all_captures().events.end()) return;
   if (const auto capture = found->second.capture.lock()) {
     fail(*capture, kCapturedEvent, refusal_of("Waiting for an event, or querying it,"));
   }
 }
 
-void require_timed(const Event& event) {
-  if (!captures().has_events) return;
-  const std::scoped_lock lock(captures().mutex);
-  if (captures().events.contains(&event)) {
+void GraphRecorder::require_timed(const Event& event) {
+  if (!all_captures().has_events) return;
+  const std::scoped_lock lock(all_captures().mutex);
+  if (all_captures().events.contains(&event)) {
     raise(kCapturedEvent, "Such an event has no time. Record events around `replay()` instead.");
   }
 }
 
-void forget_event(const Event* event) noexcept {
-  if (!captures().has_events || is_retired()) return;
-  const std::scoped_lock lock(captures().mutex);
-  captures().events.erase(event);
-  captures().has_events = !captures().events.empty();
+void GraphRecorder::forget(const Event* event) noexcept {
+  if (!all_captures().has_events || is_retired()) return;
+  const std::scoped_lock lock(all_captures().mutex);
+  all_captures().events.erase(event);
+  all_captures().has_events = !all_captures().events.empty();
 }
 
 }  // namespace dipu::backend

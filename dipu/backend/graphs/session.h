@@ -23,7 +23,7 @@ EndedCapture end_capture(const Stream& origin);
 // The following are for a stream that is being captured.
 
 PoolId pool_of_capture(const Stream& stream);
-void add_step(const Stream& stream, Step step);
+void add_call(const Stream& stream, RecordedCall call);
 // Reserves the next draw of `generator`, which gets its state back when the capture ends.
 CapturedDraw capture_draw(const Stream& stream, const at::Generator& generator);
 // Raises CUDA's error for an operation that is not permitted, and `end_capture` will raise too.

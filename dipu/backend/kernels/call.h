@@ -6,7 +6,6 @@
 #include <span>
 
 #include "dipu/backend/base/arguments.h"
-#include "dipu/backend/base/recorder.h"
 #include "dipu/backend/kernels/vendor_kernel.h"
 #include "dipu/backend/launch/launch.h"
 
@@ -68,7 +67,6 @@ class KernelCall : private DipuCall {
 template <typename Arguments, typename Run>
 bool launch_kernel(const c10::OperatorHandle& op, Stream& stream, const Arguments& arguments,
                    const Run& run) {
-  if (is_capturing(stream)) return false;  // The next route makes steps of it.
   std::optional<Launch> record;
   bool was_taken = false;
   launch<LaunchKind::kKernel>(

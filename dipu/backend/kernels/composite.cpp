@@ -1,8 +1,9 @@
 // A composite op, such as attention, that the vendor supplies whole. It is met above autograd,
-// because PyTorch has no derivative for it, only for its parts. The next route decomposes it.
+// because PyTorch has no derivative for it, only for its parts. The next step decomposes it.
 #include <torch/csrc/autograd/custom_function.h>
 
 #include "dipu/backend/base/identity.h"
+#include "dipu/backend/base/recorder.h"
 #include "dipu/backend/kernels/attention.h"
 #include "dipu/backend/kernels/call.h"
 #include "dipu/backend/kernels/direct.h"
@@ -19,7 +20,7 @@ using torch::jit::Stack;
 
 // A call that has run, with None in the place of every tensor: autograd saves those itself.
 struct Forward final : torch::CustomClassHolder {
-  const KernelRoute* route = nullptr;
+  const Planner* planner = nullptr;
   Stack values;                // Arguments, results and state.
   std::vector<size_t> places;  // Of the saved tensors in `values`.
   std::optional<RandomDraw> draw;
@@ -29,29 +30,30 @@ bool is_defined(const IValue& value) { return value.isTensor() && value.toTensor
 
 // Fills the defined tensors of `gradients`.
 void run_backward(const Forward& forward, const Stack& values, const variable_list& gradients) {
-  const KernelRoute& route = *forward.route;
+  const Planner& planner = *forward.planner;
   const auto any = std::ranges::find_if(gradients, &Tensor::defined);
   if (any == gradients.end()) return;
   for (const IValue& value : values) {
     TORCH_CHECK_NOT_IMPLEMENTED(!is_defined(value) || is_plain(value.toTensor()),
                                 "The backward of vendor ", vendor()->name, "'s kernel for ",
-                                route.op.operator_name(),
+                                planner.op.operator_name(),
                                 " needs plain tensors, not batched "
                                 "gradients or freed storages. Name the op in "
                                 "DIPU_FORCE_FALLBACK_OPS_LIST.");
   }
   Stream& stream = current_stream_at(any->device().index());
+  recorder().refuse(stream, "The backward of a fused op whose forward ran before the capture");
   const auto run = [&] {
-    KernelCall call(route.kernel.listed(), stream, values.size(), gradients.size());
+    KernelCall call(planner.kernel.listed(), stream, values.size(), gradients.size());
     for (size_t i = 0; i < values.size(); ++i) call.argument(i) = call.describe(values[i], false);
     for (size_t i = 0; i < gradients.size(); ++i)
       call.result(i) = call.describe(gradients[i], true);
     call.draw = forward.draw;
-    return call.run(route.kernel->backward, route.op);
+    return call.run(planner.kernel->backward, planner.op);
   };
-  const auto arguments = [&] { return c10::ArrayRef(values).slice(0, route.roles.size()); };
-  TORCH_CHECK(launch_kernel(route.op, stream, arguments, run), "Vendor ", vendor()->name,
-              " declined the backward of ", route.op.operator_name(),
+  const auto arguments = [&] { return c10::ArrayRef(values).slice(0, planner.roles.size()); };
+  TORCH_CHECK(launch_kernel(planner.op, stream, arguments, run), "Vendor ", vendor()->name,
+              " declined the backward of ", planner.op.operator_name(),
               " after it had run the forward. Name the op in DIPU_FORCE_FALLBACK_OPS_LIST.");
 }
 
@@ -60,8 +62,8 @@ struct VendorComposite : torch::autograd::Function<VendorComposite> {
   static variable_list forward(AutogradContext* context, at::TensorList /*inputs*/,
                                const c10::intrusive_ptr<Forward>* call, Stack* made) {
     Forward& forward = **call;
-    const size_t first_result = forward.route->roles.size();
-    const size_t first_state = first_result + forward.route->op.schema().returns().size();
+    const size_t first_result = forward.planner->roles.size();
+    const size_t first_state = first_result + forward.planner->op.schema().returns().size();
     variable_list saved;
     variable_list outputs;
     for (size_t i = 0; i < made->size(); ++i) {
@@ -79,12 +81,12 @@ struct VendorComposite : torch::autograd::Function<VendorComposite> {
 
   static variable_list backward(AutogradContext* context, const variable_list& incoming) {
     const auto& forward = static_cast<const Forward&>(*context->saved_data["call"].toCapsule());
-    const c10::OperatorHandle& op = forward.route->op;
+    const c10::OperatorHandle& op = forward.planner->op;
     TORCH_CHECK_NOT_IMPLEMENTED(!at::GradMode::is_enabled(), "The kernel of vendor ",
                                 vendor()->name, " for ", op.operator_name(),
                                 " has no second derivative, which create_graph=True asks for. "
                                 "Name the op in DIPU_FORCE_FALLBACK_OPS_LIST.");
-    const size_t count = forward.route->roles.size();
+    const size_t count = forward.planner->roles.size();
     const variable_list saved = context->get_saved_variables();
     Stack values = forward.values;
     Stack result_gradients(op.schema().returns().size());
@@ -113,9 +115,13 @@ struct VendorComposite : torch::autograd::Function<VendorComposite> {
   }
 };
 
-class CompositeRoute final : public DirectRoute {
+class CompositePlanner final : public DirectPlanner {
  public:
-  using DirectRoute::DirectRoute;
+  using DirectPlanner::DirectPlanner;
+
+  [[nodiscard]] const char* takes() const override {
+    return "the whole op, unless autocast or a transform needs its parts";
+  }
 
   bool try_run(Stack& stack) const override {
     if (is_attention_ && !may_fuse_attention()) return false;
@@ -133,12 +139,12 @@ class CompositeRoute final : public DirectRoute {
       });
     }
     if (has_tangent || (wants_gradient && !can_give_gradient)) return false;
-    if (!wants_gradient) return DirectRoute::try_run(stack);
+    if (!wants_gradient) return DirectPlanner::try_run(stack);
 
     std::optional<Outcome> outcome = call(arguments);
     if (!outcome) return false;
     const auto forward = c10::make_intrusive<Forward>();
-    forward->route = this;
+    forward->planner = this;
     forward->draw = outcome->draw;
     Stack made = arguments.vec();
     made.insert(made.end(), outcome->results.begin(), outcome->results.end());
@@ -157,13 +163,13 @@ class CompositeRoute final : public DirectRoute {
 
 }  // namespace
 
-KernelRoutes composite_routes(const VendorKernel& kernel) {
-  KernelRoutes routes;
+Planners composite_planners(const VendorKernel& kernel) {
+  Planners planners;
   const c10::FunctionSchema& schema = kernel.op().schema();
-  if (!schema.is_mutable() && DirectRoute::can_serve(schema)) {
-    routes.push_back(std::make_unique<CompositeRoute>(kernel, kernel.op(), Form::kFunctional));
+  if (!schema.is_mutable() && DirectPlanner::can_serve(schema)) {
+    planners.push_back(std::make_unique<CompositePlanner>(kernel, kernel.op(), Form::kFunctional));
   }
-  return routes;
+  return planners;
 }
 
 }  // namespace dipu::backend

@@ -50,14 +50,14 @@ bool writes_an_element_twice(const ArgumentRoles& roles, c10::ArrayRef<IValue> a
 
 }  // namespace
 
-DirectRoute::DirectRoute(const VendorKernel& kernel, const c10::OperatorHandle& op, Form form)
-    : KernelRoute(kernel, op, form) {
+DirectPlanner::DirectPlanner(const VendorKernel& kernel, const c10::OperatorHandle& op, Form form)
+    : Planner(kernel, op, form) {
   for (const c10::Argument& result : op.schema().returns()) {
     returned_arguments_.push_back(argument_returned_as(op.schema(), result));
   }
 }
 
-bool DirectRoute::can_serve(const c10::FunctionSchema& schema) {
+bool DirectPlanner::can_serve(const c10::FunctionSchema& schema) {
   return std::ranges::all_of(schema.returns(), [](const c10::Argument& result) {
     const TypeKind type = result.type()->kind();
     if (type == TypeKind::TensorType) {
@@ -68,7 +68,7 @@ bool DirectRoute::can_serve(const c10::FunctionSchema& schema) {
   });
 }
 
-std::optional<DirectRoute::Outcome> DirectRoute::call(c10::ArrayRef<IValue> arguments) const {
+std::optional<DirectPlanner::Outcome> DirectPlanner::call(c10::ArrayRef<IValue> arguments) const {
   Stream* stream = stream_for(kernel, op, roles, arguments);
   if (stream == nullptr || writes_an_element_twice(roles, arguments)) return std::nullopt;
   const std::vector<c10::Argument>& returns = op.schema().returns();
@@ -103,20 +103,20 @@ std::optional<DirectRoute::Outcome> DirectRoute::call(c10::ArrayRef<IValue> argu
   return outcome;
 }
 
-bool DirectRoute::try_run(torch::jit::Stack& stack) const {
+bool DirectPlanner::try_run(torch::jit::Stack& stack) const {
   std::optional<Outcome> outcome = call(arguments_on(stack));
   if (!outcome) return false;
   outcome->results.resize(returned_arguments_.size());
   return finish(stack, outcome->results);
 }
 
-KernelRoutes direct_routes(const VendorKernel& kernel) {
-  KernelRoutes routes;
-  if (DirectRoute::can_serve(kernel.op().schema())) {
+Planners direct_planners(const VendorKernel& kernel) {
+  Planners planners;
+  if (DirectPlanner::can_serve(kernel.op().schema())) {
     const Form form = forms_of(kernel.op()).front().second;
-    routes.push_back(std::make_unique<DirectRoute>(kernel, kernel.op(), form));
+    planners.push_back(std::make_unique<DirectPlanner>(kernel, kernel.op(), form));
   }
-  return routes;
+  return planners;
 }
 
 }  // namespace dipu::backend

@@ -6,9 +6,13 @@
 namespace dipu::backend {
 
 // To a kernel that allocates its own results.
-class DirectRoute : public KernelRoute {
+class DirectPlanner : public Planner {
  public:
-  DirectRoute(const VendorKernel& kernel, const c10::OperatorHandle& op, Form form);
+  DirectPlanner(const VendorKernel& kernel, const c10::OperatorHandle& op, Form form);
+
+  [[nodiscard]] const char* takes() const override {
+    return "any call, unchecked, and allocates its own results";
+  }
 
   bool try_run(torch::jit::Stack& stack) const override;
 

@@ -55,8 +55,8 @@ const Tensor* model_of(std::span<const Tensor* const> tensors, const Tensor* wri
 }  // namespace
 
 template <typename Boxed, typename Describe>
-bool FlatRoute::run(std::span<const Tensor* const> tensors, Tensor& result, const Boxed& boxed,
-                    const Describe& describe) const {
+bool FlatPlanner::run(std::span<const Tensor* const> tensors, Tensor& result, const Boxed& boxed,
+                      const Describe& describe) const {
   const Tensor* written = form == Form::kFunctional ? nullptr
                           : form == Form::kInPlace  ? tensors.front()
                                                     : tensors.back();
@@ -83,7 +83,7 @@ bool FlatRoute::run(std::span<const Tensor* const> tensors, Tensor& result, cons
   });
 }
 
-bool FlatRoute::try_run(std::span<const Argument> arguments, Tensor& result) const {
+bool FlatPlanner::try_run(std::span<const Argument> arguments, Tensor& result) const {
   Tensors tensors;
   for (const Argument& argument : arguments) {
     if (argument.tensor != nullptr) {
@@ -105,7 +105,7 @@ bool FlatRoute::try_run(std::span<const Argument> arguments, Tensor& result) con
   });
 }
 
-bool FlatRoute::try_run(torch::jit::Stack& stack) const {
+bool FlatPlanner::try_run(torch::jit::Stack& stack) const {
   const c10::ArrayRef<c10::IValue> arguments = arguments_on(stack);
   Tensors tensors;
   for (size_t i = 0; i < arguments.size(); ++i) {
@@ -129,13 +129,13 @@ bool FlatRoute::try_run(torch::jit::Stack& stack) const {
   return finish(stack, results);
 }
 
-KernelRoutes flat_routes(const VendorKernel& kernel) {
+Planners flat_planners(const VendorKernel& kernel) {
   const c10::FunctionSchema& schema = kernel.op().schema();
   if (!kernel.has(DIPU_KERNEL_FLAT) || schema.returns().size() != 1 ||
       schema.returns()[0].type()->kind() != c10::TypeKind::TensorType) {
     return {};
   }
-  return routes_for_forms<FlatRoute>(kernel, kernel.op());
+  return planners_for_forms<FlatPlanner>(kernel, kernel.op());
 }
 
 }  // namespace dipu::backend

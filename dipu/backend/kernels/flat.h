@@ -7,7 +7,7 @@
 namespace dipu::backend {
 
 // To a kernel with DIPU_KERNEL_FLAT, whose calls need none of ATen's shape and type inference.
-class FlatRoute final : public KernelRoute {
+class FlatPlanner final : public Planner {
  public:
   // A tensor or a number, borrowed from a call that was never boxed.
   struct Argument {
@@ -18,7 +18,11 @@ class FlatRoute final : public KernelRoute {
     const at::Scalar* number = nullptr;
   };
 
-  using KernelRoute::KernelRoute;
+  using Planner::Planner;
+
+  [[nodiscard]] const char* takes() const override {
+    return "floating tensors of one dtype, one shape and the same gapless strides";
+  }
 
   bool try_run(torch::jit::Stack& stack) const override;
   // The same. Only the functional form sets `result`.

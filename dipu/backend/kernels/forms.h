@@ -8,15 +8,15 @@ namespace dipu::backend {
 // `op` itself, and for a functional one the others that PyTorch has.
 std::vector<std::pair<c10::OperatorHandle, Form>> forms_of(const c10::OperatorHandle& op);
 
-// A `Route(kernel, overload, form, more...)` for each of them.
-template <typename Route, typename... More>
-KernelRoutes routes_for_forms(const VendorKernel& kernel, const c10::OperatorHandle& op,
-                              const More&... more) {
-  KernelRoutes routes;
+// A `Kind(kernel, overload, form, more...)` for each of them.
+template <typename Kind, typename... More>
+Planners planners_for_forms(const VendorKernel& kernel, const c10::OperatorHandle& op,
+                            const More&... more) {
+  Planners planners;
   for (const auto& [overload, form] : forms_of(op)) {
-    routes.push_back(std::make_unique<Route>(kernel, overload, form, more...));
+    planners.push_back(std::make_unique<Kind>(kernel, overload, form, more...));
   }
-  return routes;
+  return planners;
 }
 
 using Results = c10::SmallVector<at::Tensor, 2>;

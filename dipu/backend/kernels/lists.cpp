@@ -22,7 +22,7 @@ Stack boxed(ListArguments arguments) {
 }
 
 // Some neighbouring places of every list.
-struct ListRoute::Slice {
+struct ListPlanner::Slice {
   size_t first;
   size_t count;
 
@@ -41,9 +41,9 @@ struct ListRoute::Slice {
   }
 };
 
-ListRoute::ListRoute(const VendorKernel& kernel, const c10::OperatorHandle& op, Form form,
-                     ListOp rule)
-    : KernelRoute(kernel, op, form),
+ListPlanner::ListPlanner(const VendorKernel& kernel, const c10::OperatorHandle& op, Form form,
+                         ListOp rule)
+    : Planner(kernel, op, form),
       rule_(rule),
       dtype_place_(op.schema().argumentIndexWithName("dtype")),
       limit_(form == Form::kInPlace ? kernel->in_place_list_limit : kernel->list_limit),
@@ -52,7 +52,7 @@ ListRoute::ListRoute(const VendorKernel& kernel, const c10::OperatorHandle& op, 
   if (limit_ == 0) limit_ = SIZE_MAX;
 }
 
-bool ListRoute::try_run(Stack& stack) const {
+bool ListPlanner::try_run(Stack& stack) const {
   std::deque<std::vector<Tensor>> tensor_lists;
   std::deque<std::vector<at::Scalar>> number_lists;
   std::vector<ListArgument> arguments;
@@ -74,7 +74,7 @@ bool ListRoute::try_run(Stack& stack) const {
   return true;
 }
 
-bool ListRoute::try_run(ListArguments arguments, std::vector<Tensor>& results) const {
+bool ListPlanner::try_run(ListArguments arguments, std::vector<Tensor>& results) const {
   if (!lists_qualify(rule_, roles, arguments)) return false;
   const at::TensorList leaders = arguments[0].tensors;
   Stream& stream = current_stream_at(leaders[0].device().index());
@@ -98,7 +98,7 @@ bool ListRoute::try_run(ListArguments arguments, std::vector<Tensor>& results) c
   return done > 0;
 }
 
-std::optional<at::ScalarType> ListRoute::result_dtype(ListArguments arguments) const {
+std::optional<at::ScalarType> ListPlanner::result_dtype(ListArguments arguments) const {
   const at::ScalarType own = arguments[0].tensors[0].scalar_type();
   if (!dtype_place_ || arguments[*dtype_place_].single.isNone()) return own;
   const at::ScalarType asked = arguments[*dtype_place_].single.toScalarType();
@@ -106,8 +106,8 @@ std::optional<at::ScalarType> ListRoute::result_dtype(ListArguments arguments) c
   return std::nullopt;
 }
 
-bool ListRoute::run_slice(Stream& stream, ListArguments arguments, Slice slice,
-                          at::TensorList results) const {
+bool ListPlanner::run_slice(Stream& stream, ListArguments arguments, Slice slice,
+                            at::TensorList results) const {
   const auto run = [&] {
     const size_t result_count = kernel.op().schema().returns().size();
     KernelCall call(kernel.listed(), stream, arguments.size(), result_count);
@@ -131,20 +131,21 @@ bool ListRoute::run_slice(Stream& stream, ListArguments arguments, Slice slice,
 }
 
 // The vendor has declined part of the lists. It will again, and then nothing has been done.
-void ListRoute::run_rest(ListArguments arguments, Slice rest, std::vector<Tensor>& results) const {
+void ListPlanner::run_rest(ListArguments arguments, Slice rest,
+                           std::vector<Tensor>& results) const {
   Stack stack = rest.boxed(arguments);
   op.redispatchBoxed(dense_keys(), &stack);
   if (form != Form::kFunctional) return;
   for (const c10::IValue& result : stack[0].toListRef()) results.push_back(result.toTensor());
 }
 
-KernelRoutes list_routes(const VendorKernel& kernel) {
+Planners list_planners(const VendorKernel& kernel) {
   const std::optional<ListOp> rule = list_op_of(kernel.op().schema());
   if (!rule) return {};
-  KernelRoutes routes = routes_for_forms<ListRoute>(kernel, kernel.op(), *rule);
+  Planners planners = planners_for_forms<ListPlanner>(kernel, kernel.op(), *rule);
   // PyTorch makes these of the functional form and copies.
-  std::erase_if(routes, [](const auto& route) { return route->form == Form::kOut; });
-  return routes;
+  std::erase_if(planners, [](const auto& planner) { return planner->form == Form::kOut; });
+  return planners;
 }
 
 }  // namespace dipu::backend

@@ -1,4 +1,4 @@
-// The planner of foreach ops and fused optimizer steps. The next route goes tensor by tensor.
+// The planner of foreach ops and fused optimizer steps. The next step goes tensor by tensor.
 #pragma once
 
 #include "dipu/backend/kernels/list_rule.h"
@@ -8,9 +8,13 @@ namespace dipu::backend {
 
 torch::jit::Stack boxed(ListArguments arguments);
 
-class ListRoute final : public KernelRoute {
+class ListPlanner final : public Planner {
  public:
-  ListRoute(const VendorKernel& kernel, const c10::OperatorHandle& op, Form form, ListOp rule);
+  ListPlanner(const VendorKernel& kernel, const c10::OperatorHandle& op, Form form, ListOp rule);
+
+  [[nodiscard]] const char* takes() const override {
+    return "lists of gapless tensors of one dtype";
+  }
 
   bool try_run(torch::jit::Stack& stack) const override;
   // The same for a call that was never boxed. Only the functional form fills `results`.

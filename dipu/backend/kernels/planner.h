@@ -1,4 +1,5 @@
-// The ways in which an op's calls reach a vendor's kernel.
+// Planners prepare an op's calls for a vendor's kernel: they check the arguments and allocate
+// results.
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -14,16 +15,18 @@ namespace dipu::backend {
 
 enum class Form : uint8_t { kFunctional, kInPlace, kOut };
 
-// From one overload to the kernel that serves it. Never destroyed.
-class KernelRoute {
+// From one overload to the kernel that serves it.
+class Planner {
  public:
-  KernelRoute(const VendorKernel& kernel, const c10::OperatorHandle& op, Form form)
+  Planner(const VendorKernel& kernel, const c10::OperatorHandle& op, Form form)
       : kernel(kernel), op(op), form(form), roles(op.schema()) {}
-  virtual ~KernelRoute() = default;
+  virtual ~Planner() = default;
 
   // If the kernel takes the call, replaces the arguments by the results. Otherwise changes nothing,
-  // and leaves it to the next route to raise any error that the arguments deserve.
+  // and leaves it to the next step to raise any error that the arguments deserve.
   virtual bool try_run(torch::jit::Stack& stack) const = 0;
+  // Which calls it offers to the kernel, for `dipu info --op`.
+  [[nodiscard]] virtual const char* takes() const = 0;
 
   [[nodiscard]] c10::ArrayRef<c10::IValue> arguments_on(const torch::jit::Stack& stack) const {
     return torch::jit::last(stack, roles.size());
@@ -43,16 +46,23 @@ class KernelRoute {
   const ArgumentRoles roles;
 };
 
-using KernelRoutes = std::vector<std::unique_ptr<KernelRoute>>;
+using Planners = std::vector<std::unique_ptr<Planner>>;
 
-// Each gives the routes of a kernel of its family, and none for any other kernel.
-KernelRoutes reduction_routes(const VendorKernel& kernel);
-KernelRoutes list_routes(const VendorKernel& kernel);
-KernelRoutes flat_routes(const VendorKernel& kernel);
-KernelRoutes structured_routes(const VendorKernel& kernel);
-KernelRoutes composite_routes(const VendorKernel& kernel);
+// Each gives the planners of a kernel of its family, and none for any other kernel.
+Planners reduction_planners(const VendorKernel& kernel);
+Planners list_planners(const VendorKernel& kernel);
+Planners flat_planners(const VendorKernel& kernel);
+Planners structured_planners(const VendorKernel& kernel);
+Planners composite_planners(const VendorKernel& kernel);
 // For any other op whose results a kernel can allocate or write.
-KernelRoutes direct_routes(const VendorKernel& kernel);
+Planners direct_planners(const VendorKernel& kernel);
+
+// Whether PyTorch has only a decomposition for it, and so takes it apart above autograd.
+inline bool is_decomposed(const c10::OperatorHandle& op) {
+  return op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) &&
+         !op.hasKernelForDispatchKey(c10::DispatchKey::CPU) &&
+         !op.hasKernelForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd);
+}
 
 // Whether a call with these keys meets nothing but autograd on its way to a dense kernel.
 inline bool are_usual(c10::DispatchKeySet keys) {

@@ -1,5 +1,5 @@
 // The planner of reductions. A vendor lists one overload of each, and is given sorted dimensions
-// and allocated results. Whatever is empty, wrong or unusual is left to the next route.
+// and allocated results. Whatever is empty, wrong or unusual is left to the next step.
 #include <bitset>
 
 #include "dipu/backend/base/registrar.h"
@@ -84,16 +84,20 @@ struct Plan {
   double number = 0;
 };
 
-class ReductionRoute final : public KernelRoute {
+class ReductionPlanner final : public Planner {
  public:
-  ReductionRoute(const VendorKernel& kernel, const c10::OperatorHandle& op, Form form,
-                 Family family)
-      : KernelRoute(kernel, op, form),
+  ReductionPlanner(const VendorKernel& kernel, const c10::OperatorHandle& op, Form form,
+                   Family family)
+      : Planner(kernel, op, form),
         family_(family),
         given_(op.schema()),
         listed_(kernel.op().schema()),
         listed_arguments_(kernel.op().schema().arguments().size()),
         result_count_(op.schema().returns().size()) {}
+
+  [[nodiscard]] const char* takes() const override {
+    return "reductions of tensors that are not empty";
+  }
 
   bool try_run(torch::jit::Stack& stack) const override {
     const c10::ArrayRef<IValue> arguments = arguments_on(stack);
@@ -218,20 +222,20 @@ class ReductionRoute final : public KernelRoute {
 
 }  // namespace
 
-KernelRoutes reduction_routes(const VendorKernel& kernel) {
+Planners reduction_planners(const VendorKernel& kernel) {
   const std::string name = c10::toString(kernel.op().operator_name());
   const auto* reduction = std::ranges::find_if(kReductions, [&](const Reduction& each) {
     return name == "aten::" + std::string(each.listed);
   });
   if (reduction == kReductions.end()) return {};
-  KernelRoutes routes = routes_for_forms<ReductionRoute>(kernel, kernel.op(), reduction->family);
+  Planners planners = planners_for_forms<ReductionPlanner>(kernel, kernel.op(), reduction->family);
   for (const std::string_view served : reduction->also_serves) {
     const std::optional<c10::OperatorHandle> op = find_op("aten::" + std::string(served));
     if (!op) continue;
-    std::ranges::move(routes_for_forms<ReductionRoute>(kernel, *op, reduction->family),
-                      std::back_inserter(routes));
+    std::ranges::move(planners_for_forms<ReductionPlanner>(kernel, *op, reduction->family),
+                      std::back_inserter(planners));
   }
-  return routes;
+  return planners;
 }
 
 }  // namespace dipu::backend

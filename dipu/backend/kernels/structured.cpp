@@ -34,13 +34,17 @@ c10::SafeKernelFunction composite_of(const c10::OperatorHandle& op) {
   return op.getComputedKernelForDispatchKey(DispatchKey::PrivateUse3);
 }
 
-class StructuredRoute final : public KernelRoute {
+class StructuredPlanner final : public Planner {
  public:
-  StructuredRoute(const VendorKernel& kernel, const c10::OperatorHandle& op, Form form)
-      : KernelRoute(kernel, op, form),
+  StructuredPlanner(const VendorKernel& kernel, const c10::OperatorHandle& op, Form form)
+      : Planner(kernel, op, form),
         input_roles_(kernel.op().schema()),
         composite_(composite_of(kernel.op())),
         is_pointwise_(kernel.op().hasTag(at::Tag::pointwise)) {}
+
+  [[nodiscard]] const char* takes() const override {
+    return "checked calls whose results are not empty";
+  }
 
   bool try_run(Stack& stack) const override {
     const c10::ArrayRef<IValue> arguments = arguments_on(stack);
@@ -74,7 +78,7 @@ class StructuredRoute final : public KernelRoute {
   // Raises PyTorch's error for bad arguments.
   [[nodiscard]] Results plan(const Stream& stream, c10::ArrayRef<IValue> inputs) const {
     const BelowAutograd below_autograd;
-    const c10::impl::ExcludeDispatchKeyGuard below_formats(kTiledKeys);
+    const c10::impl::ExcludeDispatchKeyGuard below_tiling(kTiledKeys);
     // Inside a `__torch_dispatch__`, the key is among the excluded ones.
     const c10::impl::LocalDispatchKeySet outer = c10::impl::tls_local_dispatch_key_set();
     const c10::impl::ForceDispatchKeyGuard planning(outer.included_.add(kPlanningKey),
@@ -102,7 +106,7 @@ class StructuredRoute final : public KernelRoute {
 
 }  // namespace
 
-KernelRoutes structured_routes(const VendorKernel& kernel) {
+Planners structured_planners(const VendorKernel& kernel) {
   const c10::OperatorHandle& op = kernel.op();
   if (op.schema().is_mutable() ||
       !op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutogradNonFunctional)) {
@@ -121,7 +125,7 @@ KernelRoutes structured_routes(const VendorKernel& kernel) {
   }();
   registrar.add(forms.back().first, kPlanningKey,
                 torch::CppFunction::makeFromBoxedFunction<leave_results_unwritten>());
-  return routes_for_forms<StructuredRoute>(kernel, op);
+  return planners_for_forms<StructuredPlanner>(kernel, op);
 }
 
 }  // namespace dipu::backend

@@ -6,9 +6,6 @@
 
 #include "dipu/backend/base/arguments.h"
 #include "dipu/backend/base/tiling.h"
-#include "dipu/backend/observers/race_checks.h"
-#include "dipu/core/runtime/vendor.h"
-#include "dipu/core/settings/settings.h"
 
 namespace dipu::backend {
 namespace {
@@ -59,14 +56,6 @@ Operand describe_operand(const at::Tensor& tensor, size_t argument, bool is_writ
   return operand;
 }
 
-class SynchronousMode final : public LaunchHook {
- public:
-  void around(const Launch& launch, c10::function_ref<void()> run) override {
-    run();
-    launch.stream->synchronize();
-  }
-};
-
 }  // namespace
 
 const c10::OperatorHandle& copy_op() {
@@ -100,12 +89,6 @@ void remove_launch_hook(const LaunchHook* hook) {
   before = registry().hooks;
   std::erase_if(registry().hooks, [&](const auto& each) { return each.get() == hook; });
   publish(registry().hooks);
-}
-
-void install_launch_hooks_from_settings() {
-  if (settings().is_on("DIPU_SYNC_EXEC_MODE")) add_launch_hook(std::make_shared<SynchronousMode>());
-  // Outside synchronous mode, whose waits would hide every race.
-  if (vendor()->checks != nullptr) add_launch_hook(std::make_shared<RaceCheckHook>());
 }
 
 void detail::launch_through_hooks(const Launch& launch, c10::function_ref<void()> run) {

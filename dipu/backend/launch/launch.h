@@ -43,7 +43,7 @@ struct Launch {
   std::vector<Operand> operands;
   std::vector<c10::IValue> scalars;  // One for each argument; None for tensors and generators.
   std::optional<RandomDraw> random;
-  bool is_declined = false;  // Once it has run: the vendor's kernel left the call to another route.
+  bool is_declined = false;  // Once it has run: the vendor's kernel left the call to the next step.
 };
 
 // `copy_`, as which every transfer and change of format is launched.
@@ -67,8 +67,6 @@ class LaunchHook {
 // The hook added last is outermost. One that is removed may still be finishing a launch.
 void add_launch_hook(std::shared_ptr<LaunchHook> hook);
 void remove_launch_hook(const LaunchHook* hook);
-
-void install_launch_hooks_from_settings();
 
 namespace detail {
 inline std::atomic<bool> has_launch_hooks = false;

@@ -4,7 +4,6 @@
 #include <c10/core/CachingDeviceAllocator.h>
 
 #include "dipu/backend/base/identity.h"
-#include "dipu/backend/device/guard.h"
 #include "dipu/backend/memory/watchers.h"
 #include "dipu/core/affinity/binding.h"
 #include "dipu/core/memory/process_allocators.h"

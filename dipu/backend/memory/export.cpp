@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "dipu/backend/base/identity.h"
-#include "dipu/backend/tiled/tiled_tensor.h"
+#include "dipu/backend/base/tiling.h"
 #include "dipu/core/memory/allocator.h"
 #include "dipu/core/runtime/memory_access.h"
 #include "dipu/core/runtime/shared_memory.h"

@@ -18,7 +18,7 @@ void resize_storage(c10::StorageImpl& storage, size_t bytes) {
   c10::DataPtr memory = allocate_on(stream, bytes);
   const size_t kept = storage.data() != nullptr ? std::min(bytes, storage.nbytes()) : 0;
   if (kept > 0 && is_capturing(stream)) {
-    capture_move(stream, storage, memory.mutable_get(), kept);
+    recorder().record_move(stream, storage, memory.mutable_get(), kept);
   } else if (kept > 0) {
     copy_queued(stream, DIPU_COPY_WITHIN_DEVICE, memory.mutable_get(), storage.data(), kept);
     record_use(storage.data_ptr(), stream);

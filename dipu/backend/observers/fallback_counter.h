@@ -16,7 +16,7 @@ bool is_avoidable_fallback(const Launch& launch);
 
 struct FallbackCost {
   uint64_t calls = 0;
-  uint64_t bytes = 0;  // Copied between the device and the host.
+  uint64_t bytes = 0;  // Copied between the device and the CPU.
   std::chrono::nanoseconds time{};
 };
 

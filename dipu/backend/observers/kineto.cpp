@@ -199,11 +199,11 @@ class Session final : public libkineto::IActivityProfilerSession {
   // A `record_function` covers, in each lane, the work that was launched inside it.
   void annotate(const DeviceSpan& span, const libkineto::getLinkedActivityCallback& find) {
     const auto id = static_cast<int32_t>(span.correlation.annotation);
-    const libkineto::ITraceActivity* on_host = id != 0 ? find(id) : nullptr;
-    if (on_host == nullptr) return;
+    const libkineto::ITraceActivity* on_cpu = id != 0 ? find(id) : nullptr;
+    if (on_cpu == nullptr) return;
     GenericTraceActivity*& annotation = annotations_[{span.stream, id}];
     if (annotation == nullptr) {
-      annotation = &add_to_lane(ActivityType::GPU_USER_ANNOTATION, on_host->name(), span);
+      annotation = &add_to_lane(ActivityType::GPU_USER_ANNOTATION, on_cpu->name(), span);
       annotation->id = id;
     }
     annotation->endTime = span.end;

@@ -65,7 +65,7 @@ class FallbackRefusal final : public LaunchHook {
 
 }  // namespace
 
-void install_reports_from_settings() {
+void install_reports() {
   const std::string& choice = settings()["DIPU_ON_FALLBACK"].text;
   const SettingValue& dump = settings()["DIPU_DUMP_OP_ARGS"];
   if (choice == "REPORT") {

@@ -5,7 +5,7 @@
 namespace dipu::backend {
 
 // Attaches what DIPU_ON_FALLBACK and DIPU_DUMP_OP_ARGS ask for.
-void install_reports_from_settings();
+void install_reports();
 
 // The fallbacks since the import. Null unless DIPU_ON_FALLBACK is REPORT.
 FallbackCounter* process_fallback_counter();

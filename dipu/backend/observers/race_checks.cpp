@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
-#include "dipu/backend/device/sync_debug.h"
+#include "dipu/backend/observers/sync_reporter.h"
 #include "dipu/core/runtime/device.h"
 #include "dipu/core/runtime/wait_purpose.h"
 
 namespace dipu::backend {
 namespace {
 
-// CUDA counts a mask's elements on the host, and copies the CPU's indices with a blocking copy.
+// CUDA counts a mask's elements on the CPU, and copies the CPU's indices with a blocking copy.
 bool waits_for_indices(const Launch& launch) {
   return std::ranges::any_of(launch.operands, [](const Operand& each) {
     return each.argument == 1 &&
@@ -21,7 +21,7 @@ bool is_compound(const Operand& operand) {
   return operand.storage == nullptr && operand.sizes.empty();
 }
 
-// Whether the op needs a result of the device's on the host, so that programs may count on a wait.
+// Whether the op needs a result of the device's on the CPU, so that programs may count on a wait.
 bool waits_on_cuda(const Launch& launch) {
   const std::string& name = launch.op.operator_name().name;
   if (name == "aten::index" || name == "aten::_index_put_impl_") return waits_for_indices(launch);

@@ -20,11 +20,11 @@ thread_local bool is_in_a_launch = false;
 
 // CUDA's names, which tools for traces look for.
 std::string name_of_copy(const Operand& to, const Operand& from) {
-  const auto host = [](const Operand& side) {
+  const auto memory_of = [](const Operand& side) {
     return is_pinned(side.storage) ? "Pinned" : "Pageable";
   };
-  if (from.device.is_cpu()) return concat("Memcpy HtoD (", host(from), " -> Device)");
-  if (to.device.is_cpu()) return concat("Memcpy DtoH (Device -> ", host(to), ')');
+  if (from.device.is_cpu()) return concat("Memcpy HtoD (", memory_of(from), " -> Device)");
+  if (to.device.is_cpu()) return concat("Memcpy DtoH (Device -> ", memory_of(to), ')');
   return concat("Memcpy ", to.device == from.device ? "DtoD" : "PtoP", " (Device -> Device)");
 }
 

@@ -23,7 +23,7 @@ struct DeviceSpan {
   std::string name;
   const Stream* stream = nullptr;
   Correlation correlation;
-  uint64_t bytes = 0;  // Of a copy, or of all that a fallback moved to and from the host.
+  uint64_t bytes = 0;  // Of a copy, or of all that a fallback moved to and from the CPU.
   // Nanoseconds since the epoch.
   int64_t launched = 0;
   int64_t start = 0;

@@ -7,7 +7,6 @@
 #include "dipu/backend/base/recorder.h"
 #include "dipu/backend/kernels/call.h"
 #include "dipu/backend/tiled/tiled_tensor.h"
-#include "dipu/backend/tiled/vendor_work.h"
 #include "dipu/core/formats/packing.h"
 #include "dipu/core/runtime/memory_access.h"
 
@@ -27,32 +26,42 @@ bool is_plainly_contiguous(const Tensor& tensor) {
          tensor.is_contiguous();
 }
 
-void pack_on_host(const Tensor& tiled, const Tensor& plain) {
+void pack_on_cpu(const Tensor& tiled, const Tensor& plain) {
   const Tiling& tiling = *tiling_of(tiled);
   const Tensor tiles = at::empty(tiling.sizes, at::dtype(tiling.dtype));
   pack(tiling, tiles.mutable_data_ptr(), plain.cpu().const_data_ptr());
   tiles_of(tiled.storage()).copy_(tiles);
 }
 
-void unpack_on_host(const Tensor& plain, const Tensor& tiled) {
+void unpack_on_cpu(const Tensor& plain, const Tensor& tiled) {
   const Tensor values = at::empty(plain.sizes(), at::dtype(plain.dtype()));
   unpack(*tiling_of(tiled), values.mutable_data_ptr(),
          tiles_of(tiled.storage()).cpu().const_data_ptr());
   plain.copy_(values);
 }
 
+// False if the vendor leaves the conversion to the CPU.
+bool convert_by_vendor(const at::Tensor& source, const at::Tensor& destination) {
+  if (vendor()->formats == nullptr) return false;
+  const MemoryAccess access;
+  KernelCall call(nullptr, current_stream_at(destination.device().index()), 1, 1);
+  call.result(0) = call.describe(destination, true);
+  call.argument(0) = call.describe(source, false);
+  return call.run(vendor()->formats->convert, copy_op());
+}
+
 // One of the two is tiled.
 void convert(const Tensor& to, const Tensor& from) {
   const bool is_packing = tiling_of(to) != nullptr;
-  const auto on_host = [&] { (is_packing ? pack_on_host : unpack_on_host)(to, from); };
+  const auto on_cpu = [&] { (is_packing ? pack_on_cpu : unpack_on_cpu)(to, from); };
   // The flat tensor over a tiled storage cannot be described to a vendor or a launch hook.
-  if (!has_logical_shape(is_packing ? to : from)) return on_host();
+  if (!has_logical_shape(is_packing ? to : from)) return on_cpu();
 
   const c10::OperatorHandle& op = copy_op();
   Stream& stream = current_stream_at(to.device().index());
   const auto arguments = [&] { return torch::jit::Stack{to, from, /*non_blocking=*/false}; };
   if (launch_kernel(op, stream, arguments, [&] { return convert_by_vendor(from, to); })) return;
-  launch([&] { return describe_launch(LaunchKind::kFallback, op, stream, arguments()); }, on_host);
+  launch([&] { return describe_launch(LaunchKind::kFallback, op, stream, arguments()); }, on_cpu);
 }
 
 }  // namespace
@@ -71,7 +80,7 @@ bool is_conversion(const Tensor& to, const Tensor& from) {
 
 void run_conversion(const Tensor& to, const Tensor& from, bool non_blocking) {
   if (to.numel() == 0 || to.is_alias_of(from)) return;
-  if (is_any_capturing() && try_capture_copy(to, from, non_blocking)) return;
+  if (is_any_capturing() && recorder().try_record_copy(to, from, non_blocking)) return;
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   const MemoryAccess access;  // `tiles_of` keeps an address.
   if (tiling_of(to) != nullptr && tiling_of(from) != nullptr) {
@@ -81,7 +90,7 @@ void run_conversion(const Tensor& to, const Tensor& from, bool non_blocking) {
   }
 }
 
-Tensor cast_format(const Tensor& tensor, DipuFormat format) {
+Tensor cast_tiling(const Tensor& tensor, DipuFormat format) {
   TORCH_CHECK(tensor.device().type() == device_type(), "Only a tensor on a ", device_type(),
               " device has a native format, but this one is on ", tensor.device(),
               ". Move it to the device first.");

@@ -17,6 +17,6 @@ bool is_conversion(const at::Tensor& to, const at::Tensor& from);
 void run_conversion(const at::Tensor& to, const at::Tensor& from, bool non_blocking);
 
 // A differentiable copy in that format.
-at::Tensor cast_format(const at::Tensor& tensor, DipuFormat format);
+at::Tensor cast_tiling(const at::Tensor& tensor, DipuFormat format);
 
 }  // namespace dipu::backend

@@ -6,11 +6,11 @@
 
 #include "dipu/backend/base/arguments.h"
 #include "dipu/backend/base/identity.h"
+#include "dipu/backend/dispatch/table.h"
 #include "dipu/backend/tiled/conversion.h"
 #include "dipu/backend/tiled/logical_values.h"
 #include "dipu/backend/tiled/tiled_tensor.h"
 #include "dipu/backend/tiled/treatment.h"
-#include "dipu/backend/tiled/vendor_work.h"
 #include "dipu/backend/tiled/views.h"
 
 namespace dipu::backend {
@@ -40,7 +40,7 @@ bool is_plain_call(DispatchKeySet below) {
 }
 
 // `clone` and `to` preserve the memory format, and so keep a tiled one wherever it can exist.
-bool try_copy_in_format(const c10::OperatorHandle& op, Stack& stack) {
+bool try_copy_tiled(const c10::OperatorHandle& op, Stack& stack) {
   const c10::ArrayRef<IValue> arguments = arguments_of(op, stack);
   const auto option = [&](const char* name, const auto& otherwise) {
     const auto place = op.schema().argumentIndexWithName(name);
@@ -65,6 +65,8 @@ bool try_copy_in_format(const c10::OperatorHandle& op, Stack& stack) {
 
 // This goes round autograd, so it takes no call that needs it, and counts versions itself.
 bool try_vendor_kernel(const c10::OperatorHandle& op, Stack& stack) {
+  const Route* route = dense_route_of(op);
+  if (route == nullptr) return false;
   const c10::ArrayRef<IValue> arguments = arguments_of(op, stack);
   bool is_suited = true;
   std::vector<Tensor> written;
@@ -75,7 +77,7 @@ bool try_vendor_kernel(const c10::OperatorHandle& op, Stack& stack) {
       if (is_written(op.schema(), arguments, i)) written.push_back(tensor);
     });
   }
-  if (!is_suited || !run_kernel_on_tiled(op, stack)) return false;
+  if (!is_suited || !route->try_run_on_tiled(stack)) return false;
   for (const Tensor& tensor : written) tensor.unsafeGetTensorImpl()->bump_version();
   return true;
 }
@@ -119,7 +121,7 @@ void run_on_tiled(const c10::OperatorHandle& op, DispatchKeySet keys, Stack* sta
       op.redispatchBoxed(below, stack);
       return match_key_to_storage(stack->back().toTensor());
     case Treatment::kCopy:
-      if (is_plain_call(below) && try_copy_in_format(op, *stack)) return;
+      if (is_plain_call(below) && try_copy_tiled(op, *stack)) return;
       break;
     case Treatment::kValues:
     case Treatment::kOverwrites:
@@ -161,7 +163,7 @@ struct Registrations {
 
 }  // namespace
 
-void set_format_hook(bool is_installed) {
+void set_tiling_hook(bool is_installed) {
   static auto* const registrations = new std::optional<Registrations>;
   registrations->reset();
   if (is_installed) registrations->emplace();

@@ -89,11 +89,6 @@ at::Tensor tiles_of(const c10::Storage& storage) {
                          tiling.dtype, tiling.sizes);
 }
 
-size_t occupied_bytes(const c10::StorageImpl& storage) {
-  const auto* tiled = dynamic_cast<const TiledStorage*>(&storage);
-  return tiled != nullptr ? tiled->tiling().bytes : storage.nbytes();
-}
-
 bool has_logical_shape(const at::Tensor& tiled) {
   const Tiling& tiling = *tiling_of(tiled);
   return tiled.scalar_type() == tiling.dtype && tiled.sizes().equals(tiling.logical_sizes);

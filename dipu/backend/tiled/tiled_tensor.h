@@ -19,9 +19,6 @@ c10::Storage adopt_tiles(const c10::Storage& tiles, DipuFormat format, c10::IntA
 // An ordinary tensor over a tiled storage's memory, in the storage's own shape.
 at::Tensor tiles_of(const c10::Storage& storage);
 
-// The size of any storage's memory.
-size_t occupied_bytes(const c10::StorageImpl& storage);
-
 // False for the only other tensor that a tiled storage can have: the flat one over all of its
 // logical bytes, through which PyTorch copies and saves storages.
 bool has_logical_shape(const at::Tensor& tiled);

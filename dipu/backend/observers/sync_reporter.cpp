@@ -1,4 +1,4 @@
-#include "dipu/backend/device/sync_debug.h"
+#include "dipu/backend/observers/sync_reporter.h"
 
 #include <c10/util/ScopeExit.h>
 
@@ -6,14 +6,11 @@
 #include <array>
 #include <mutex>
 
+#include "dipu/backend/device/sync_debug.h"
 #include "dipu/backend/launch/launch.h"
 
 namespace dipu::backend {
 namespace {
-
-constexpr int kSyncsRaise = 2;
-
-std::atomic<int> sync_mode = 0;
 
 // PyTorch documents that these synchronise. The other such ops of `linalg` read a status back.
 constexpr auto kWaitingOps = std::to_array<std::string_view>(
@@ -78,7 +75,7 @@ class SyncReporter final : public LaunchHook {
     thread_local bool is_inside = false;  // What a launch does on its way is dipu's affair.
     if (is_inside) return run();
     const bool waits = is_reported_on_cuda(launch);
-    const bool raises = sync_mode == kSyncsRaise;
+    const bool raises = sync_debug_mode == kSyncsRaise;
     if (waits && raises) report_synchronization(launch.op.schema().name());
     {
       is_inside = true;
@@ -103,7 +100,7 @@ void set_sync_debug_mode(int mode) {
   static std::mutex mutex;
   static const LaunchHook* installed = nullptr;
   const std::scoped_lock lock(mutex);
-  sync_mode = mode;
+  sync_debug_mode = mode;
   if (mode != 0 && installed == nullptr) {
     const auto reporter = std::make_shared<SyncReporter>();
     add_launch_hook(reporter);
@@ -111,17 +108,6 @@ void set_sync_debug_mode(int mode) {
   } else if (mode == 0 && installed != nullptr) {
     remove_launch_hook(std::exchange(installed, nullptr));
   }
-}
-
-int sync_debug_mode() { return sync_mode; }
-
-void report_synchronization(std::string_view call) {
-  constexpr const char* kWords =
-      "called a synchronizing CUDA operation";  // Programs look for them.
-  const int mode = sync_mode;
-  TORCH_CHECK(mode != kSyncsRaise, kWords, " (", call, ")");
-  if (mode == 0) return;
-  TORCH_WARN(kWords, " (", call, ")");
 }
 
 }  // namespace dipu::backend

@@ -1,0 +1,77 @@
+// PyTorch's CPU kernel, or an adapter in its place.
+#include <algorithm>
+
+#include "dipu/backend/adapters/adapter.h"
+#include "dipu/backend/base/registrar.h"
+#include "dipu/backend/dispatch/steps.h"
+#include "dipu/backend/dispatch/typed_entry.h"
+
+namespace dipu::backend {
+namespace {
+
+// Only the CPU has kernels for these. CUDA's results and errors are those of their composite form.
+constexpr auto kCompositeForCuda = std::to_array<std::string_view>(
+    {"aten::narrow_copy", "aten::pixel_shuffle", "aten::pixel_unshuffle"});
+
+class FallbackStep final : public Step {
+ public:
+  FallbackStep(const c10::FunctionSchema& schema, const Adapter* adapter,
+               bool is_widened_by_adapter)
+      : fallback_(schema, PrecisionRule(schema, is_widened_by_adapter),
+                  adapter != nullptr ? adapter->function : c10::KernelFunction()),
+        adapter_(adapter) {}
+
+  bool try_run(const Route& route, c10::DispatchKeySet keys,
+               torch::jit::Stack& stack) const override {
+    fallback_.run(route.op, keys, &stack);
+    return true;
+  }
+
+  [[nodiscard]] StepDescription describe(const Route& route) const override {
+    StepDescription description{"fallback", route.why_reached(*this)};
+    if (adapter_ != nullptr) description.details.emplace_back("adapter", adapter_->reason);
+    if (std::string precision = fallback_.precision().description(); !precision.empty()) {
+      description.details.emplace_back("computes", std::move(precision));
+    }
+    return description;
+  }
+
+  [[nodiscard]] InCapture in_capture(c10::DispatchKeySet /*keys*/) const override {
+    return adapter_ != nullptr ? InCapture::kRecordedAsCalled : InCapture::kRecorded;
+  }
+
+  [[nodiscard]] std::optional<torch::CppFunction> typed_entry(const Route& route) const override {
+    if (!route.is_dense() || as_typed_fallback() == nullptr) return std::nullopt;
+    return make_typed_entry(route, nullptr);
+  }
+
+  [[nodiscard]] const CpuFallback* as_typed_fallback() const override {
+    return adapter_ == nullptr || adapter_->is_typed ? &fallback_ : nullptr;
+  }
+
+ private:
+  CpuFallback fallback_;
+  const Adapter* adapter_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> fallback_step(const c10::OperatorHandle& op) {
+  return std::make_unique<FallbackStep>(op.schema(), nullptr, false);
+}
+
+void add_fallback_step(Route& route) {
+  const c10::OperatorHandle& op = route.op;
+  if (route.is_above_autograd() || !is_pytorchs_own(op)) return;
+  const Adapter* adapter = adapters().find(op, route.kind);
+  if (adapter == nullptr &&
+      (!op.hasKernelForDispatchKey(key_for(route.kind, at::kCPU)) ||
+       (std::ranges::count(kCompositeForCuda, op.schema().name()) > 0 && is_composite(op)))) {
+    return;
+  }
+  const Adapter* dense = route.is_dense() ? adapter : adapters().find(op, c10::DispatchKey::Dense);
+  route.steps.push_back(std::make_unique<FallbackStep>(op.schema(), adapter,
+                                                       dense != nullptr && dense->widens_itself));
+}
+
+}  // namespace dipu::backend
