@@ -19,7 +19,7 @@ def autoload() -> None:
             print(f"dipu run: error: {error}", file=sys.stderr)  # A thread's exit prints nothing.
             sys.exit(1)
     if "_OP_TOOLS_AUTOSTART" in os.environ:  # Set by `dipu run --tool`.
-        from op_tools._autostart import start_everywhere
+        from op_tools._tools.autostart import start_everywhere
 
         start_everywhere(os.environ["_OP_TOOLS_AUTOSTART"])
 

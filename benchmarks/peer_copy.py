@@ -30,7 +30,7 @@ def main() -> None:
     )
     import torch
 
-    from torch_dipu._extension import load_extension
+    from torch_dipu._boot.extension import load_extension
 
     pinned_bytes = ctypes.CDLL(
         str(load_extension() / "vendors/libdipu_sim.so")

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from op_tools._files import folder_name, write_whole
-from op_tools._trees import is_tensor
+from op_tools._base.files import folder_name, write_whole
+from op_tools._base.trees import is_tensor
 
 FORMAT_VERSION = 1
 ALL_LAYERS, LAYERS_RUN = "modules_full_name.txt", "modules_full_name_run.txt"

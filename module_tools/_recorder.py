@@ -11,12 +11,12 @@ import torch
 from torch import nn
 
 from module_tools import _dumps
-from op_tools._backward import Boundary
-from op_tools._call import Call, Gradients, distinct_tensors
-from op_tools._devices import CPU
-from op_tools._files import write_whole
-from op_tools._ops import Op
-from op_tools._trees import Args, Kwargs, is_tensor, map_leaves, tensors_in
+from op_tools._base.call import Call, Gradients, distinct_tensors
+from op_tools._base.devices import CPU
+from op_tools._base.files import write_whole
+from op_tools._base.ops import Op
+from op_tools._base.trees import Args, Kwargs, is_tensor, map_leaves, tensors_in
+from op_tools._engine.backward import Boundary
 
 
 class _Entered(NamedTuple):

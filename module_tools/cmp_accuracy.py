@@ -7,8 +7,8 @@ from typing import Any
 
 from module_tools import _dumps
 from module_tools._recorder import CompLayerAcc
-from op_tools._printing import say, table
-from op_tools._trees import is_tensor, leaves
+from op_tools._base.printing import say, table
+from op_tools._base.trees import is_tensor, leaves
 from op_tools.utils import tensor_allclose, tensor_max_diff
 
 __all__ = ["CompLayerAcc", "compare_accuracy", "single_process_cmp_accuracy"]

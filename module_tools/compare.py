@@ -4,9 +4,9 @@ import torch
 
 from module_tools import _dumps
 from module_tools._dumps import PathLike
-from op_tools._printing import say, table
-from op_tools._tensors import plain_values
-from op_tools._trees import is_tensor, leaves
+from op_tools._base.printing import say, table
+from op_tools._base.tensors import plain_values
+from op_tools._base.trees import is_tensor, leaves
 from op_tools.utils import tensor_cos_similarity
 
 __all__ = ["calc_then_print_all_metrics", "compare_fwd_bwd"]

@@ -4,13 +4,13 @@
 import torch as _torch  # noqa: F401
 
 from op_tools import op_runner, save_op_args, utils
-from op_tools._features import AppliedFeature, apply_feature
-from op_tools._process import exit_status, reset, results, write_report
 from op_tools._results import BadOpError, Finding, OpResult, Results
+from op_tools._results.process import exit_status, reset, results, write_report
 from op_tools._tools.autocompare import OpAutoCompare
 from op_tools._tools.capture import OpCapture
+from op_tools._tools.cpu_offload import OpFallback
 from op_tools._tools.dtype_cast import OpDtypeCast
-from op_tools._tools.fallback import OpFallback
+from op_tools._tools.features import AppliedFeature, apply_feature
 from op_tools._tools.observe import OpObserve
 from op_tools._tools.overflow_check import OpOverflowCheck
 from op_tools._tools.time_measure import OpTimeMeasure

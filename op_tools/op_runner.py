@@ -9,19 +9,19 @@ from typing import Any
 
 import torch
 
-from op_tools import _capture_format
-from op_tools._call import distinct_tensors, products_of
-from op_tools._comparison import compare_trees
-from op_tools._devices import default_device
-from op_tools._interception import call_as_one_op
-from op_tools._ops import op_of
-from op_tools._replayable import find_op
-from op_tools._settings import current_settings
-from op_tools._tensors import is_ordinary, laid_out
-from op_tools._tool import Tool
+from op_tools._base.call import distinct_tensors, products_of
+from op_tools._base.devices import default_device
+from op_tools._base.ops import op_of
+from op_tools._base.settings import current_settings
+from op_tools._base.tensors import is_ordinary, laid_out
+from op_tools._base.trees import leaves, map_tensors
+from op_tools._capture import file_format
+from op_tools._capture.named_op import find_op
+from op_tools._compare.comparison import compare_trees
+from op_tools._engine.interception import call_as_one_op
+from op_tools._engine.tool import Tool
 from op_tools._tools.autocompare import OpAutoCompare
 from op_tools._tools.time_measure import OpTimeMeasure
-from op_tools._trees import leaves, map_tensors
 
 __all__ = ["OpAccyChecker", "OpRunner", "OpRunnerHook", "SyncExecuteTimer"]
 
@@ -88,7 +88,7 @@ class OpRunner:
     ) -> None:
         self.dir = Path(os.path.expanduser(dir))
         self.device = default_device() if device is None else torch.device(device)
-        self._input = _capture_format.load(self.dir / "input.pth", self.device)
+        self._input = file_format.load(self.dir / "input.pth", self.device)
         self.name = self._input.name
         self._function = find_op(self.name, [modules] if isinstance(modules, str) else modules)
         self._op = op_of(self._function)
@@ -181,9 +181,9 @@ class OpRunner:
         comparisons = [c for pair in pairs for c in compare_trees(*pair, tolerance_of)]
         return [str(comparison) for comparison in comparisons if not comparison.allclose]
 
-    def _load(self, file: str) -> _capture_format.Record | None:
+    def _load(self, file: str) -> file_format.Record | None:
         path = self.dir / file
-        return _capture_format.load(path, self.device) if path.exists() else None
+        return file_format.load(path, self.device) if path.exists() else None
 
     def _copy_arguments(self) -> None:
         saved = distinct_tensors(self._input.args, self._input.kwargs)

@@ -16,10 +16,10 @@ from typing import NamedTuple
 
 import psutil
 
-from op_tools._describe import text_cell
-from op_tools._files import append_whole, folder_name, timestamp, write_whole
-from op_tools._printing import say, table
-from op_tools._settings import current_settings
+from op_tools._base.describe import text_cell
+from op_tools._base.files import append_whole, folder_name, timestamp, write_whole
+from op_tools._base.printing import say, table
+from op_tools._base.settings import current_settings
 
 _Sample = dict[str, str]
 _COMMAND_SECONDS = 30

@@ -8,14 +8,14 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from op_tools import _csv_log, _journal, _report
-from op_tools._printing import say
-from op_tools._settings import current_settings
+from op_tools._base.printing import say
+from op_tools._base.settings import current_settings
+from op_tools._results import csv_log, html_report, journal
+from op_tools._results.unfinished import FOLDER, is_in_use
 from op_tools._tools.time_measure import COLUMNS, LOG_NAME
-from op_tools._unfinished import FOLDER, is_in_use
 
-_TOTALS = f"{_journal.KIND}_pid*{_journal.SUFFIX}"
-_WAITING = f"{_csv_log.WAITING_KIND}_pid*{_csv_log.SUFFIX}"
+_TOTALS = f"{journal.KIND}_pid*{journal.SUFFIX}"
+_WAITING = f"{csv_log.WAITING_KIND}_pid*{csv_log.SUFFIX}"
 _ID = COLUMNS.index("forward_id")
 
 
@@ -34,13 +34,13 @@ def _unfinished_files(path: Path) -> list[Path]:
 
 def _write_report(path: Path) -> list[str]:
     is_running = is_in_use(path)
-    run = _journal.read(path)
+    run = journal.read(path)
     # A process that is running will write the usual name itself.
-    name = path.stem.replace(_journal.KIND, "report", 1) + ("_so_far" if is_running else "")
+    name = path.stem.replace(journal.KIND, "report", 1) + ("_so_far" if is_running else "")
     report = path.parent.with_name(f"{name}.html")
     state = "still running" if is_running else "cut short"
-    origin = _report.Origin(run.command, run.pid, path.stat().st_mtime, state)
-    _report.write_html(str(report), run.results, origin)
+    origin = html_report.Origin(run.command, run.pid, path.stat().st_mtime, state)
+    html_report.write_html(str(report), run.results, origin)
     summaries = map(str, run.results.values())
     return [f"op_tools summary (pid {run.pid}, {state})", *summaries, f"{report} saved"]
 
@@ -64,7 +64,7 @@ def _add_waiting_rows(path: Path) -> list[str]:
     """Moves the calls whose backward never came into the log of times."""
     if is_in_use(path):
         return []
-    tag = path.name.partition(".")[0].removeprefix(_csv_log.WAITING_KIND)
+    tag = path.name.partition(".")[0].removeprefix(csv_log.WAITING_KIND)
     log = path.parent.parent / f"{LOG_NAME}{tag}.csv"
     rows = {row[_ID]: row for row in _whole_rows(path)}
     for row in _whole_rows(log) if log.exists() else ():

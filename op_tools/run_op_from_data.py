@@ -9,8 +9,8 @@ from pathlib import Path
 import torch
 
 import op_tools
-from op_tools._process import FINDINGS_STATUS
-from op_tools._settings import current_settings
+from op_tools._base.settings import current_settings
+from op_tools._results.process import FINDINGS_STATUS
 from op_tools.op_runner import OpAccyChecker, OpRunner, OpRunnerHook, SyncExecuteTimer
 
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 
-from op_tools._capture_format import Record, encode
-from op_tools._describe import describe
-from op_tools._files import folder_name, report_failure, write_whole
-from op_tools._printing import say
-from op_tools._settings import current_settings
-from op_tools._trees import is_tensor
+from op_tools._base.describe import describe
+from op_tools._base.files import folder_name, report_failure, write_whole
+from op_tools._base.printing import say
+from op_tools._base.settings import current_settings
+from op_tools._base.trees import is_tensor
+from op_tools._capture.file_format import Record, encode
 
 __all__ = ["save_op_args", "serialize_args_to_dict"]
 

@@ -13,14 +13,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from op_tools import _values
-from op_tools._devices import CPU, as_device
-from op_tools._location import is_users
-from op_tools._op_lists import op_list
-from op_tools._ops import Op, op_of
-from op_tools._printing import say, say_once
-from op_tools._settings import current_settings
-from op_tools._tensors import plain_values
+from op_tools._base import parsers
+from op_tools._base.devices import CPU, as_device
+from op_tools._base.location import is_users
+from op_tools._base.op_lists import op_list
+from op_tools._base.ops import Op, op_of
+from op_tools._base.printing import say, say_once
+from op_tools._base.settings import current_settings
+from op_tools._base.tensors import plain_values
 
 __all__ = [
     "compare_result",
@@ -129,7 +129,7 @@ def get_function_from_string(func_str: str) -> Any:
 
 def get_dtype_cast_dict_form_str(config: str | None) -> dict[torch.dtype, torch.dtype]:
     """Reads a map such as `torch.float16->torch.float32`."""
-    return _values.cast_map(config or "")
+    return parsers.cast_map(config or "")
 
 
 def _op_named(name: str) -> Op:

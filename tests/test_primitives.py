@@ -9,11 +9,11 @@ import pytest
 import torch
 
 from tests.processes import python_code
-from torch_dipu import _cuda
-from torch_dipu._cuda import redirect
-from torch_dipu._cuda.replacement import THIS_WHEEL, primitives
+from torch_dipu import _patches
+from torch_dipu._patches import redirect
+from torch_dipu._patches.replacement import THIS_WHEEL, primitives
 
-REPLACEMENTS = [each for each in _cuda.replacements() if THIS_WHEEL in each.wheels]
+REPLACEMENTS = [each for each in _patches.replacements() if THIS_WHEEL in each.wheels]
 TORCH = Path(torch.__file__).parent
 MAY_BE_REFUSED = re.compile(
     "(?i)blas|solver|tunableop|untuned|jiterator|compiledversion|_mutex"  # NVIDIA's libraries.
@@ -40,7 +40,7 @@ def test_every_primitive_is_supplied_or_refuses_clearly():
         if isinstance(primitive, type):
             continue  # Used in annotations, and made only by other primitives.
         assert primitive is ours[f"torch._C.{name}"]
-        if getattr(primitive, "__module__", None) == "torch_dipu._cuda.replacement":
+        if getattr(primitive, "__module__", None) == "torch_dipu._patches.replacement":
             with pytest.raises(NotImplementedError, match=r"\w is not available on .*host: \w"):
                 primitive()
             refused.append(name)

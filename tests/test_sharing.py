@@ -12,7 +12,8 @@ import torch.multiprocessing
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from tests.processes import ROOT, python
-from torch_dipu import _C, _sharing
+from torch_dipu import _C
+from torch_dipu._patches import sharing
 
 SCENARIOS = ROOT / "tests" / "scenarios"
 
@@ -35,19 +36,19 @@ def test_more_tensors_than_the_system_has_segments_all_arrive():
 def test_large_tensors_that_were_dropped_do_not_pile_up_after_many_small_ones():
     def send(size):
         storage = torch.UntypedStorage(size, device="cuda")
-        return StorageWeakRef(storage), _sharing.share(storage)[1]
+        return StorageWeakRef(storage), sharing.share(storage)[1]
 
     small = [send(1) for _ in range(100)]
-    _sharing.collect()
+    sharing.collect()
     large = []
     for _ in range(12):
         storage, lease = send(2**22)
-        _sharing.end_lease(lease)
+        sharing.end_lease(lease)
         large.append(storage)
     assert sum(not storage.expired() for storage in large) <= 3
     assert not any(storage.expired() for storage, _ in small)
     for _, lease in small:
-        _sharing.end_lease(lease)
+        sharing.end_lease(lease)
 
 
 def test_memory_lasts_until_its_last_holder_lets_go_while_a_neighbour_lives():
@@ -81,6 +82,6 @@ def test_tensor_that_the_system_refuses_to_share_arrives_as_a_copy(
         raise error
 
     monkeypatch.setattr(module, call, refuse)
-    _sharing._warn_of_copies.cache_clear()
+    sharing._warn_of_copies.cache_clear()
     with pytest.warns(UserWarning, match="used up.*sent as copies"):
         assert sent(torch.arange(3, device="cuda")).tolist() == [0, 1, 2]

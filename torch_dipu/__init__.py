@@ -1,7 +1,7 @@
 """Importing this package makes the chosen vendor's devices PyTorch's CUDA devices."""
 
 import _dipu_entry
-from torch_dipu._torch_npu import keep_out as _keep_torch_npu_out
+from torch_dipu._boot.torch_npu import keep_out as _keep_torch_npu_out
 
 __version__ = "0.1.0"
 
@@ -9,7 +9,7 @@ _keep_torch_npu_out()
 
 # The command line must start quickly, and must work when the device does not.
 if not _dipu_entry.is_command_line():
-    from torch_dipu._extension import load_extension as _load_extension
+    from torch_dipu._boot.extension import load_extension as _load_extension
 
     _load_extension()
 
@@ -23,5 +23,5 @@ if not _dipu_entry.is_command_line():
     from torch_dipu._fallbacks import FallbackReport as FallbackReport
     from torch_dipu._fallbacks import fallback_report as fallback_report
     from torch_dipu._fallbacks import record_fallbacks as record_fallbacks
-    from torch_dipu._identity import MOCKS_CUDA as mockcuda  # noqa: F401
+    from torch_dipu._runtime.identity import MOCKS_CUDA as mockcuda  # noqa: F401
     from torch_dipu.dipu import *  # noqa: F403

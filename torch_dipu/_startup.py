@@ -8,9 +8,9 @@ import warnings
 
 import torch
 
-from torch_dipu import _C, _fallbacks, _native_cuda
-from torch_dipu._memory import lifetime
-from torch_dipu._vendors import Selection, select_vendor
+from torch_dipu import _C, _fallbacks
+from torch_dipu._runtime import memory_lifetime, native_cuda
+from torch_dipu._runtime.vendors import Selection, select_vendor
 
 
 def start(selection: Selection | None = None) -> None:
@@ -19,15 +19,15 @@ def start(selection: Selection | None = None) -> None:
     selection = selection or select_vendor()
     if selection.chosen is None or selection.chosen.vendor is None:
         raise RuntimeError(selection.failure)
-    is_native = _native_cuda.is_wanted(selection.chosen.vendor)
+    is_native = native_cuda.is_wanted(selection.chosen.vendor)
     if not is_native:
         _check_device_types_are_free()
     if allowed_cpus := _C.start_affinity():
         os.environ[_C.allowed_cpus_variable] = allowed_cpus
-    lifetime.start()
+    memory_lifetime.start()
 
     if is_native:
-        selection.chosen.reason += f"; {_native_cuda.install(selection.chosen.vendor)}"
+        selection.chosen.reason += f"; {native_cuda.install(selection.chosen.vendor)}"
     else:
         _become_the_device(selection.chosen.vendor)
 
@@ -35,7 +35,7 @@ def start(selection: Selection | None = None) -> None:
         _C.read_dipu_as_cuda()
 
     # Each of these is built on what the step before has put in place.
-    importlib.import_module("torch_dipu._cuda").install()
+    importlib.import_module("torch_dipu._patches").install()
     interface = importlib.import_module("torch_dipu.dipu")
     if _C.mode() != _C.Mode.CUDA:
         torch._register_device_module("dipu", interface)

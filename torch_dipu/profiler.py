@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity
 
-from torch_dipu._identity import MOCKS_CUDA
+from torch_dipu._runtime.identity import MOCKS_CUDA
 
 __all__ = ["NativeProfile"]
 

@@ -15,7 +15,9 @@ unsigned long main_thread = 0;  // NOLINT(google-runtime-int): Python's type.
 void end_backward_after_ctrl_c() {
   if (!backend::take_ctrl_c_in_backward()) return;
   const py::gil_scoped_acquire locked;
-  if (py::module_::import("torch_dipu._interrupts").attr("is_main_thread_held_up")().cast<bool>()) {
+  if (py::module_::import("torch_dipu._runtime.interrupts")
+          .attr("is_main_thread_held_up")()
+          .cast<bool>()) {
     throw std::runtime_error("Ctrl-C ended a wait for the device.");
   }
 }

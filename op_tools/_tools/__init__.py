@@ -1,0 +1,1 @@
+"""The seven tools, and the ways to start one by its name."""

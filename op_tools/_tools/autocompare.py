@@ -7,23 +7,30 @@ from typing import Any
 
 import torch
 
-from op_tools._call import Call, Gradients, Proceed, distinct_tensors, tensor_labels
-from op_tools._capture_folder import CaptureFolder, circumstances, take_turn
-from op_tools._comparison import Comparison, ToleranceOf, compare_tensors, compare_trees
-from op_tools._describe import text_cell
-from op_tools._devices import CPU, random_state
-from op_tools._leeway import Doubt, Inquiry, Rerun
-from op_tools._ops import Op
-from op_tools._precision import HALVES, TO_DOUBLE, Precision, coarser, precisions_for
-from op_tools._printing import argument_rows, argument_table, gradient_rows, say, say_once, table
-from op_tools._process import csv_log
-from op_tools._reference import Reference, Snapshot, Variation
-from op_tools._settings import Settings
-from op_tools._tensors import cpu_copy, overlaps_another, plain_values, storage_id
-from op_tools._ties import adopt_ties
-from op_tools._tool import Tool
+from op_tools._base.call import Call, Gradients, Proceed, distinct_tensors, tensor_labels
+from op_tools._base.describe import text_cell
+from op_tools._base.devices import CPU, random_state
+from op_tools._base.ops import Op
+from op_tools._base.printing import (
+    argument_rows,
+    argument_table,
+    gradient_rows,
+    say,
+    say_once,
+    table,
+)
+from op_tools._base.settings import Settings
+from op_tools._base.tensors import cpu_copy, overlaps_another, plain_values, storage_id
+from op_tools._base.trees import Args, Kwargs, is_tensor, labelled, map_tensors, tensors_in
+from op_tools._capture.folder import CaptureFolder, circumstances, take_turn
+from op_tools._compare.comparison import Comparison, ToleranceOf, compare_tensors, compare_trees
+from op_tools._compare.leeway import Doubt, Inquiry, Rerun
+from op_tools._compare.precision import HALVES, TO_DOUBLE, Precision, coarser, precisions_for
+from op_tools._compare.reference import Reference, Snapshot, Variation
+from op_tools._compare.ties import adopt_ties
+from op_tools._engine.tool import Tool
+from op_tools._results.process import csv_log
 from op_tools._tools.dtype_cast import casts_for, casts_text
-from op_tools._trees import Args, Kwargs, is_tensor, labelled, map_tensors, tensors_in
 
 _COLUMNS = (
     "forward_id",

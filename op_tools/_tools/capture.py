@@ -2,11 +2,11 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from op_tools._call import Call, Gradients, Proceed, products_of
-from op_tools._capture_folder import CaptureFolder, circumstances, take_turn
-from op_tools._ops import Op
-from op_tools._tool import Tool
-from op_tools._trees import Args, Kwargs
+from op_tools._base.call import Call, Gradients, Proceed, products_of
+from op_tools._base.ops import Op
+from op_tools._base.trees import Args, Kwargs
+from op_tools._capture.folder import CaptureFolder, circumstances, take_turn
+from op_tools._engine.tool import Tool
 
 
 class OpCapture(Tool):

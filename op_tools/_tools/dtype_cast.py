@@ -4,15 +4,15 @@ from typing import Any
 
 import torch
 
-from op_tools._call import Call, Proceed
-from op_tools._devices import autocast_dtype
-from op_tools._ops import Op
-from op_tools._printing import say, table
-from op_tools._result_dtypes import COMPLEX_OF, predicted_dtypes, restoring_dtypes
-from op_tools._stand_ins import StandIns
-from op_tools._tool import Tool
-from op_tools._trees import Args, Kwargs, is_tensor, labelled, tensors_in
-from op_tools._values import CastMap
+from op_tools._base.call import Call, Proceed
+from op_tools._base.devices import autocast_dtype
+from op_tools._base.ops import Op
+from op_tools._base.parsers import CastMap
+from op_tools._base.printing import say, table
+from op_tools._base.trees import Args, Kwargs, is_tensor, labelled, tensors_in
+from op_tools._engine.result_dtypes import COMPLEX_OF, predicted_dtypes, restoring_dtypes
+from op_tools._engine.stand_ins import StandIns
+from op_tools._engine.tool import Tool
 
 
 def casts_for(tool: Tool, op: Op, args: Args, kwargs: Kwargs) -> CastMap:

@@ -1,10 +1,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from op_tools._call import Call, Proceed
-from op_tools._printing import argument_rows, argument_table, say
-from op_tools._tool import Tool
-from op_tools._trees import Args, Kwargs
+from op_tools._base.call import Call, Proceed
+from op_tools._base.printing import argument_rows, argument_table, say
+from op_tools._base.trees import Args, Kwargs
+from op_tools._engine.tool import Tool
 
 
 class OpObserve(Tool):

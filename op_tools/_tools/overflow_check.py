@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from op_tools._call import Call, Gradients, Proceed, distinct_tensors, products_of
-from op_tools._printing import argument_rows, argument_table, gradient_rows, say, table
-from op_tools._tensors import plain_values, storage_id
-from op_tools._tool import Tool
-from op_tools._trees import Args, Kwargs, is_tensor, labelled, leaves, tensors_in
+from op_tools._base.call import Call, Gradients, Proceed, distinct_tensors, products_of
+from op_tools._base.printing import argument_rows, argument_table, gradient_rows, say, table
+from op_tools._base.tensors import plain_values, storage_id
+from op_tools._base.trees import Args, Kwargs, is_tensor, labelled, leaves, tensors_in
+from op_tools._engine.tool import Tool
 
 _COLUMNS = ("name", "inf_or_nan", "min", "max", "mean", "std", "norm")
 

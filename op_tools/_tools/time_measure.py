@@ -3,16 +3,16 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from op_tools._backward import note_forward_time
-from op_tools._call import Call, Gradients, Proceed
-from op_tools._csv_log import CsvLog
-from op_tools._describe import arguments_cell, text_cell
-from op_tools._devices import clock_of
-from op_tools._printing import argument_rows, argument_table, gradient_rows, say, table
-from op_tools._process import csv_log
-from op_tools._settings import Settings
-from op_tools._tool import Tallies, Tool
-from op_tools._trees import Args, Kwargs
+from op_tools._base.call import Call, Gradients, Proceed
+from op_tools._base.describe import arguments_cell, text_cell
+from op_tools._base.devices import clock_of
+from op_tools._base.printing import argument_rows, argument_table, gradient_rows, say, table
+from op_tools._base.settings import Settings
+from op_tools._base.trees import Args, Kwargs
+from op_tools._engine.backward import note_forward_time
+from op_tools._engine.tool import Tallies, Tool
+from op_tools._results.csv_log import CsvLog
+from op_tools._results.process import csv_log
 
 # The misspelling is part of the format.
 COLUMNS = (

@@ -9,9 +9,9 @@ from pathlib import Path
 from unittest import mock
 
 from tests.processes import ROOT, TIMEOUT_SECONDS, dipu
+from torch_dipu._boot.extension import load_extension
 from torch_dipu._conform.suite import Suite
 from torch_dipu._conform.supervisor import FAILURES
-from torch_dipu._extension import load_extension
 
 BUILT = load_extension()
 # A slow link keeps a backlog pending, and sim's own race check would find the flaws first.

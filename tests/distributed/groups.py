@@ -25,7 +25,7 @@ from tests.distributed.support import (
     total,
     values,
 )
-from torch_dipu._identity import MOCKS_CUDA
+from torch_dipu._runtime.identity import MOCKS_CUDA
 from torch_dipu.dipu.distributed import ProcessGroupDICL, dicl_backend
 
 NAME = "nccl" if MOCKS_CUDA else "dicl"

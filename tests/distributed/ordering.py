@@ -23,13 +23,14 @@ from tests.distributed.support import (
     total,
     values,
 )
-from torch_dipu import _C, _settings
+from torch_dipu import _C
+from torch_dipu._runtime import settings
 
 pytestmark = [
     pytest.mark.usefixtures("world", "connected"),
     pytest.mark.filterwarnings("ignore::FutureWarning"),
 ]
-BLOCKS = _settings.setting("DICL_BLOCKING_WAIT")
+BLOCKS = settings.setting("DICL_BLOCKING_WAIT")
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import torch.distributed as dist
 
 from tests.distributed.jobs import CALLS, on, run_failures, run_ranks
 from tests.processes import ROOT, python, python_code
-from torch_dipu import _gloo
+from torch_dipu._runtime import gloo
 
 
 def test_calls_and_their_order_through_host_memory():
@@ -77,7 +77,7 @@ def test_ctrl_c_ends_the_wait_for_a_rank_that_never_joins():
     ],
 )
 def test_nccls_patterns_of_interfaces(pattern, wanted):
-    assert _gloo.matching_interfaces(pattern, ["lo", "docker0", "eth1", "eth10", "ib0"]) == wanted
+    assert gloo.matching_interfaces(pattern, ["lo", "docker0", "eth1", "eth10", "ib0"]) == wanted
 
 
 def test_a_pattern_that_matches_no_interface(monkeypatch):

@@ -18,7 +18,7 @@ PARSERS = {
 
 
 def _reading_of(variable, text):
-    from op_tools._settings import _parse
+    from op_tools._base.settings import _parse
 
     try:
         return True, _parse(variable, text, variable)
@@ -42,9 +42,9 @@ def run(target, data):
 if __name__ == "__main__":
     import atheris
 
-    from op_tools import _op_lists, _values
+    from op_tools._base import op_lists, parsers
 
-    members = (vars(_values) | vars(_op_lists)).values()
+    members = (vars(parsers) | vars(op_lists)).values()
     for function in filter(lambda each: hasattr(each, "__code__"), members):
         atheris.instrument_func(function)
     warnings.simplefilter("ignore")  # `re` warns of patterns whose meaning may change.

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.processes import ROOT, dipu, python, python_code
-from torch_dipu._cli import replay_trace
+from torch_dipu._cli import trace_file
 
 MIB = 2**20
 SCENARIOS = ROOT / "tests" / "scenarios"
@@ -123,7 +123,7 @@ def test_trace_of_an_idle_process_survives_its_end(tmp_path, name, end):
     path = tmp_path / name
     result = python(SCENARIOS / "killed_trace.py", end.name, check=False, DIPU_ALLOCATOR_TRACE=path)
     assert result.returncode == -end, result.stderr
-    recorded = replay_trace.read(path)
+    recorded = trace_file.read(path)
     assert recorded.is_cut_short
     assert (len(recorded.trace), recorded.trace.peak_requested_bytes) == (200, 5050)
 
@@ -169,7 +169,7 @@ def test_compressed_trace_opens_wherever_its_last_save_was_cut(tmp_path):
     last, path = gzip.compress(b"a 0 20\nf 0\n", mtime=0), tmp_path / "cut.gz"
     for size in range(1, len(last)):
         path.write_bytes(saved + last[:size])
-        recorded = replay_trace.read(path)
+        recorded = trace_file.read(path)
         assert recorded.is_cut_short and recorded.trace.peak_requested_bytes == 500
 
 

@@ -35,13 +35,13 @@ def main(is_shared):
     assert outbox.get() == "dropped"
     storage = weakref.ref(whole.untyped_storage())
     del whole
-    torch_dipu._sharing.collect()
+    torch_dipu._patches.sharing.collect()
     assert storage() is None, "the sender lets go once the receiver has"
 
     # The child starts to read only after the sender has dropped its own reference.
     inbox.put(None)
     inbox.put(torch.full((2,), 5.0).dipu())
-    torch_dipu._sharing.collect()
+    torch_dipu._patches.sharing.collect()
     assert outbox.get() == [5, 5]
     inbox.put(None)
     process.join()

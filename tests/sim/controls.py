@@ -4,7 +4,7 @@ import ctypes
 import threading
 from contextlib import contextmanager
 
-from torch_dipu._extension import load_extension
+from torch_dipu._boot.extension import load_extension
 
 LIBRARY = load_extension() / "vendors" / "libdipu_sim.so"
 _sim = ctypes.CDLL(str(LIBRARY))

@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from tests.processes import forked_code
 from torch_dipu import _C
-from torch_dipu._cuda import compiler
+from torch_dipu._patches import compiler
 
 
 @pytest.fixture(autouse=True)

@@ -9,8 +9,8 @@ import torch
 import torch.utils.cpp_extension
 from torch.utils.dlpack import DLDeviceType
 
-from torch_dipu import _cuda
-from torch_dipu._cuda import late
+from torch_dipu import _patches
+from torch_dipu._patches import late
 
 WHY = "not available on dipu's vendor host: .*NVIDIA"
 # A library is known by the file that it was registered in. `torch.ops` needs it to stay.
@@ -92,7 +92,7 @@ def test_triton_kernels_refuse():
 
 
 def test_every_late_target_in_pytorch_exists():
-    for each in _cuda.late_replacements():
+    for each in _patches.late_replacements():
         if each.module.startswith("torch."):
             assert hasattr(importlib.import_module(each.module), each.target)
 

@@ -11,7 +11,8 @@ import pytest
 import torch
 
 import op_tools
-from op_tools import _journal, recover
+from op_tools import recover
+from op_tools._results import journal
 from op_tools.op_runner import OpRunner
 from tests.processes import forked_code, python
 from tests.tools.support import RESULTS, TOOLS, captures, compared, timed, values
@@ -126,7 +127,7 @@ def test_saved_totals_give_the_summary_that_the_process_would(monkeypatch):
             (x / 0).sum().backward()
         x.detach().abs().neg().log()
     (path,) = UNFINISHED.glob("totals_*")
-    saved, live = _journal.read(path).results, op_tools.results()
+    saved, live = journal.read(path).results, op_tools.results()
     for tool in ("autocompare", "overflow_check"):
         assert (saved[tool].ops, saved[tool].findings) == (live[tool].ops, live[tool].findings)
     times = {op.name: op.total_ms for op in live["measure_op_time"].ops}
@@ -145,7 +146,7 @@ def test_backward_may_follow_a_reset():
 
 
 def test_unfinished_files_do_not_grow_with_the_run(monkeypatch):
-    monkeypatch.setattr("op_tools._csv_log._STALE_ROWS_KEPT", 4)
+    monkeypatch.setattr("op_tools._results.csv_log._STALE_ROWS_KEPT", 4)
     x = values(2, requires_grad=True)
     with op_tools.OpTimeMeasure(quiet=True):
         never_differentiated = torch.exp(x)

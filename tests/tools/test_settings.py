@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import op_tools
-from op_tools._settings import DEFAULTS
+from op_tools._base.settings import DEFAULTS
 from tests.processes import ROOT
 from tests.tools.support import RESULTS, TOOLS, captures, compared, handled, table_rows, values
 

@@ -11,7 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
-from op_tools import OpTimeMeasure, _devices
+from op_tools import OpTimeMeasure
+from op_tools._base import devices
 from tests.processes import forked_code
 from tests.tools.support import RESULTS, Fault, table_rows, timed, values
 
@@ -22,7 +23,7 @@ aten = torch.ops.aten
 def taking(monkeypatch):
     """Makes an ATen op take so many seconds."""
     now = [time.perf_counter()]
-    monkeypatch.setattr(_devices, "time", types.SimpleNamespace(perf_counter=lambda: now[0]))
+    monkeypatch.setattr(devices, "time", types.SimpleNamespace(perf_counter=lambda: now[0]))
     return lambda op, seconds: Fault(op, lambda *_: now.append(now.pop() + seconds))
 
 

@@ -40,7 +40,7 @@ def _info(options: argparse.Namespace) -> int:
 def built_folder() -> Path:
     """Where the binaries and the header are. Ends the command if they need a rebuild."""
     try:
-        from torch_dipu._extension import load_extension
+        from torch_dipu._boot.extension import load_extension
 
         return load_extension()
     except ImportError as error:
@@ -73,14 +73,14 @@ def _investigate(report: dict[str, Any]) -> None:
     """Fills in the report step by step, so that it keeps what was learnt before a failure."""
     import torch
 
-    from torch_dipu._extension import load_extension
+    from torch_dipu._boot.extension import load_extension
 
     report["torch"] = torch.__version__
     load_extension()
 
     from torch_dipu import _C
+    from torch_dipu._runtime.vendors import select_vendor
     from torch_dipu._startup import start
-    from torch_dipu._vendors import select_vendor
 
     report["settings"] = {
         row["name"]: {"value": row["value"], "is_set": row["is_set"]} for row in _C.settings()

@@ -11,7 +11,7 @@ from typing import Any
 
 from torch_dipu._cli.info import built_folder
 
-_TEMPLATE = Path(__file__).resolve().parent.parent / "_vendor_template"
+_TEMPLATE = Path(__file__).resolve().parent / "vendor_template"
 _LONGEST_NAME = 32
 
 

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torch_dipu._cli import replay_trace
-from torch_dipu._cli.replay_trace import Recorded
+from torch_dipu._cli import trace_file
+from torch_dipu._cli.trace_file import Recorded
 
 _FORMAT_VERSION = 1
 _ALGORITHMS = ("TORCH", "BF", "BS", "RAW")
@@ -65,7 +65,7 @@ def _path(name: str) -> Path:
 
 
 def _replay(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
-    from torch_dipu._extension import load_extension
+    from torch_dipu._boot.extension import load_extension
 
     try:
         load_extension()
@@ -149,7 +149,7 @@ def _other_torch_setups(recorded: Recorded) -> list[_Setup]:
 
 def _open(path: Path) -> Recorded | None:
     try:
-        recorded = replay_trace.read(path)
+        recorded = trace_file.read(path)
     except (OSError, EOFError, ValueError, zlib.error) as error:
         _complain(f"{path}: {getattr(error, 'strerror', None) or error}")
         return None
@@ -280,7 +280,7 @@ def _check_plot(parser: argparse.ArgumentParser, path: Path) -> None:
 
 
 def _plot(path: Path, measured: list[tuple[Recorded, _Results]]) -> bool:
-    from torch_dipu._cli.replay_plot import draw
+    from torch_dipu._cli.simulation_plot import draw
 
     panels = [
         (_printable(recorded.path.name), {str(s): each["timeline"] for s, each in results.items()})

@@ -45,8 +45,8 @@ def _lacks_hardware(library: str) -> bool:
 
 
 def _survey(built: Path) -> str:
-    from torch_dipu._settings import setting
-    from torch_dipu._vendors import library_of
+    from torch_dipu._runtime.settings import setting
+    from torch_dipu._runtime.vendors import library_of
 
     tell("fact", "built", json.dumps(str(built)))
     library = None
@@ -76,14 +76,14 @@ def _checks_of_ops(names: Sequence[str]) -> dict[str, Callable[[], str]]:
 
     start()
 
-    from torch_dipu._conform import formats, model
+    from torch_dipu._conform import model, tilings
 
     warnings.simplefilter("ignore")
     torch.backends.cudnn.allow_tf32 = False
     torch.autograd.set_multithreading_enabled(False)  # Kernels are turned off for one thread.
     offers = json.loads(Path(os.environ["_DIPU_CONFORM_OFFERS"]).read_bytes())
     checks: dict[str, Callable[[], str]] = {
-        "formats.convert": partial(formats.check_conversions, offers["formats"]),
+        "formats.convert": partial(tilings.check_conversions, offers["formats"]),
         "model.train": partial(model.check_training, offers["kernels"].keys()),
     }
     if offers["kernels"].keys() & names:

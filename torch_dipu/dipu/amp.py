@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from torch_dipu._identity import DEVICE_TYPE
+from torch_dipu._runtime.identity import DEVICE_TYPE
 
 autocast = functools.partial(torch.autocast, DEVICE_TYPE)
 

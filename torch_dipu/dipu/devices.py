@@ -8,8 +8,14 @@ from typing import Any
 import torch
 
 from torch_dipu import _C
-from torch_dipu._identity import DEVICE_TYPE, MOCKS_CUDA, DeviceLike, device_index, unless_mocked
 from torch_dipu._properties import DeviceProperties, properties_of
+from torch_dipu._runtime.identity import (
+    DEVICE_TYPE,
+    MOCKS_CUDA,
+    DeviceLike,
+    device_index,
+    unless_mocked,
+)
 
 diputype = DEVICE_TYPE
 vendor_type = _C.vendor().vendor_type

@@ -6,7 +6,7 @@ import importlib
 import torch
 
 from torch_dipu import _C
-from torch_dipu._identity import DEVICE_TYPE
+from torch_dipu._runtime.identity import DEVICE_TYPE
 
 
 class NativeMemoryFormat(enum.IntEnum):
@@ -65,7 +65,7 @@ def native_memory_format_cast(
         return tensor
     result = _C.cast_format(tensor, target if target in _TILED else _Format.ND)
     if target in _TILED:
-        importlib.import_module("torch_dipu._cuda.tiled").install()
+        importlib.import_module("torch_dipu._patches.tiled").install()
     elif target != _Format.ND:
         setattr(result.untyped_storage(), _BASE_NAME, target)
     return result

@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 
-from torch_dipu import _C, _streams
-from torch_dipu._cuda.memory import set_allocator_settings
-from torch_dipu._identity import MOCKS_CUDA, DeviceLike, device_index, unless_mocked
+from torch_dipu import _C
+from torch_dipu._patches.memory import set_allocator_settings
+from torch_dipu._runtime import streams
+from torch_dipu._runtime.identity import MOCKS_CUDA, DeviceLike, device_index, unless_mocked
 from torch_dipu.dipu.devices import _lazy_init, devicectx, is_initialized
 
 _SUMMARY_ROWS = {
@@ -97,7 +98,7 @@ def caching_allocator_alloc(
     """The address of a block that lives until `caching_allocator_delete`."""
     with devicectx(_started(device)):
         if not isinstance(stream, int):
-            fields = _C.current_stream(-1) if stream is None else _streams.fields_of(stream)
+            fields = _C.current_stream(-1) if stream is None else streams.fields_of(stream)
             stream = _C.stream_handle(fields)
         return _C.raw_allocate(size, stream)
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
-from torch_dipu import _markers, _native_cuda
+from torch_dipu._runtime import native_cuda
+from torch_dipu._runtime.markers import markers as own_markers
 
-markers: Any = vars(torch.cuda.nvtx)["_nvtx"] if _native_cuda.is_active() else _markers.markers
+markers: Any = vars(torch.cuda.nvtx)["_nvtx"] if native_cuda.is_active() else own_markers
 
 range_push = markers.rangePushA
 range_pop = markers.rangePop

@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 
-from torch_dipu import _C, _native_cuda
-from torch_dipu._identity import DeviceLike, device_index, unless_mocked
+from torch_dipu import _C
+from torch_dipu._runtime import native_cuda
+from torch_dipu._runtime.identity import DeviceLike, device_index, unless_mocked
 from torch_dipu.dipu.devices import _lazy_call, _lazy_init, device_count
 
 
@@ -18,7 +19,7 @@ class _DefaultGenerators(Sequence[torch.Generator]):
 
     def __getitem__(self, index: Any) -> Any:
         _lazy_init()
-        if _native_cuda.is_active():
+        if native_cuda.is_active():
             return torch.cuda.default_generators[index]
         return tuple(map(_C.default_generator, range(len(self))))[index]
 

@@ -2,24 +2,25 @@
 
 import torch
 
-from torch_dipu import _C, _streams
-from torch_dipu._identity import DeviceLike, device_index, unless_mocked
+from torch_dipu import _C
+from torch_dipu._runtime import streams
+from torch_dipu._runtime.identity import DeviceLike, device_index, unless_mocked
 from torch_dipu.dipu.devices import _lazy_init
 
-Stream = unless_mocked(_streams.Stream)
-Event = unless_mocked(_streams.Event)
+Stream = unless_mocked(streams.Stream)
+Event = unless_mocked(streams.Event)
 
 _SYNC_DEBUG_MODES = {"default": 0, "warn": 1, "error": 2}
 
 
 @unless_mocked
-def current_stream(device: DeviceLike = None) -> _streams.Stream:
+def current_stream(device: DeviceLike = None) -> streams.Stream:
     _lazy_init()
     return _C.new_stream_object(Stream, _C.current_stream(device_index(device)))
 
 
 @unless_mocked
-def default_stream(device: DeviceLike = None) -> _streams.Stream:
+def default_stream(device: DeviceLike = None) -> streams.Stream:
     _lazy_init()
     return _C.new_stream_object(Stream, _C.default_stream(device_index(device)))
 
@@ -28,7 +29,7 @@ def default_stream(device: DeviceLike = None) -> _streams.Stream:
 def set_stream(stream: torch.Stream | None) -> None:
     """Also makes the stream's device the current one."""
     if stream is not None:
-        _C.set_stream(_streams.fields_of(stream))
+        _C.set_stream(streams.fields_of(stream))
 
 
 @unless_mocked

@@ -6,7 +6,7 @@ from typing import Any, SupportsIndex
 import torch
 
 from torch_dipu import _C
-from torch_dipu._extension import load_extension
+from torch_dipu._boot.extension import load_extension
 from torch_dipu.dipu.devices import get_dipu_torch_version, is_initialized
 from torch_dipu.dipu.formats import NativeMemoryFormat, native_memory_format_cast
 

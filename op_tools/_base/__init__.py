@@ -1,0 +1,1 @@
+"""Arguments, ops, devices, settings and files, with no knowledge of any tool."""

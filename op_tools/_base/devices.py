@@ -1,0 +1,136 @@
+"""Devices, through the interfaces that PyTorch has for every accelerator."""
+
+import ctypes
+import functools
+import gc
+import re
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from op_tools._base.trees import Args, Kwargs, map_leaves
+
+CPU = torch.device("cpu")
+
+_DEVICE_TEXT = re.compile(r"(cpu|meta|cuda|dipu|npu|mlu|supa|xpu|mps|mtia|hpu|xla)(:\d+)?")
+
+
+def as_device(value: Any) -> torch.device | None:
+    """The device that an argument names, if it names one."""
+    if type(value) is str and _DEVICE_TEXT.fullmatch(value):
+        try:
+            return torch.device(value)
+        except RuntimeError:  # This PyTorch has no such type, so it is only a word.
+            return None
+    return value if type(value) is torch.device else None
+
+
+def named_device(args: Args, kwargs: Kwargs) -> torch.device | None:
+    if type(index := kwargs.get("device")) is int:
+        return torch.device(index)
+    for value in (kwargs.get("device"), *args):
+        if type(value) in (str, torch.device) and (device := as_device(value)):
+            return device
+    return None
+
+
+def naming_cpu(args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
+    """The arguments with the CPU in place of each device that they name."""
+    if named_device(args, kwargs) is None:
+        return args, kwargs
+    args = map_leaves(lambda value: CPU if as_device(value) else value, args)
+    return args, kwargs if kwargs.get("device") is None else kwargs | {"device": CPU}
+
+
+def exists(device: torch.device) -> bool:
+    module = getattr(torch, device.type, None)
+    return module is not None and (device.index or 0) < module.device_count()
+
+
+def default_device() -> torch.device:
+    return torch.accelerator.current_accelerator(check_available=True) or CPU
+
+
+def autocast_dtype(device: torch.device) -> torch.dtype | None:
+    if not (torch._C._is_any_autocast_enabled() and torch.amp.is_autocast_available(device.type)):
+        return None
+    return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else None
+
+
+def is_capturing(device: torch.device) -> bool:
+    """Whether the current stream is being captured in a graph, and so runs nothing."""
+    return _capture_query(device)()
+
+
+@functools.cache
+def _capture_query(device: torch.device) -> Callable[[], bool]:
+    return getattr(getattr(torch, device.type, None), "is_current_stream_capturing", lambda: False)
+
+
+def random_state(device: torch.device) -> bytes:
+    if device.type == "cpu":
+        state = torch.get_rng_state()
+    elif device.index is None:
+        state = torch.get_device_module(device).get_rng_state(device)
+    else:
+        state = _state_reader(device)()
+    return ctypes.string_at(state.data_ptr(), state.nbytes)
+
+
+@functools.cache
+def _state_reader(device: torch.device) -> Callable[[], torch.Tensor]:
+    module = torch.get_device_module(device)
+    module.get_rng_state(device)  # Starts the device, which makes its generators.
+    if generators := getattr(module, "default_generators", None):
+        return generators[device.index].get_state
+    return functools.partial(module.get_rng_state, device)
+
+
+_collecting_seconds = _collection_start = 0.0
+
+
+def _note_collection(phase: str, _: object) -> None:
+    global _collecting_seconds, _collection_start
+    if phase == "start":
+        _collection_start = time.perf_counter()
+    else:
+        _collecting_seconds += time.perf_counter() - _collection_start
+
+
+class Clock:
+    """The host's time, read once a stream has finished.
+
+    It stands still in Python's garbage collector, whose pauses would make any op the slowest.
+    """
+
+    def __init__(self, stream: Any) -> None:
+        if _note_collection not in gc.callbacks:
+            gc.callbacks.append(_note_collection)
+        self._synchronize = stream.synchronize if stream else lambda: None
+        # What a reading costs on an idle stream. It is no part of an op's time.
+        self.cost = min(-self.now() + self.now() for _ in range(16))
+
+    def now(self) -> float:
+        self._synchronize()
+        return time.perf_counter() - _collecting_seconds
+
+
+_clock_of_stream = functools.lru_cache(maxsize=1024)(Clock)
+
+
+@functools.cache
+def _current_stream_of(device: torch.device) -> Callable[[], Any]:
+    accelerator = torch.accelerator.current_accelerator()
+    if accelerator and accelerator.type == device.type and device.index is not None:
+        # A tenth of the cost of the public function.
+        return functools.partial(torch._C._accelerator_getStream, device.index)
+    if device.type == "cpu":
+        return lambda: None
+    return functools.partial(torch.get_device_module(device).current_stream, device)
+
+
+def clock_of(device: torch.device) -> Clock:
+    """For the current stream, on which autograd also runs the backward of what is called now."""
+    return _clock_of_stream(_current_stream_of(device)())

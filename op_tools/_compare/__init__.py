@@ -1,0 +1,1 @@
+"""Judging a call's results against the same call on the CPU."""

@@ -1,0 +1,1 @@
+"""What must happen before `torch_dipu._C` can be imported."""

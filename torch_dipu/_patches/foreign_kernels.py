@@ -1,0 +1,145 @@
+"""Kernels that other libraries have built, or would build, for NVIDIA's GPUs."""
+
+import functools
+import inspect
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from torch_dipu import _C
+from torch_dipu._patches.late import LateReplacement, when_imported
+from torch_dipu._patches.replacement import THIS_WHEEL, Replacement, Wheels, refusal
+from torch_dipu._runtime.identity import is_ours
+
+_Function = Callable[..., Any]
+
+# dipu routes PyTorch's own kernels, or they serve whatever the CUDA device is.
+_PYTORCHS_OWN = re.compile(r"aten|prims?|quantiz\w+|_?c10d\w*|_dtensor|fsdp|inductor|profiler")
+# Their kernels are written in Python, and pass addresses to NVIDIA's code.
+_PACKAGES_WITH_PYTHON_KERNELS = ("bitsandbytes", "flash_attn")
+
+_CUDA_KERNEL = re.compile(r"^CUDA: registered at (.*?):\d+", re.MULTILINE)
+
+
+def _needs_nvidia(op: str) -> bool:
+    """Only where an op was registered says what its kernel is."""
+    found = _CUDA_KERNEL.search(torch._C._dispatch_dump(op))
+    if found is None or "dipu/backend/" in found[1]:
+        return False
+    if found[1].endswith((".cu", ".cuh")) or op.partition("::")[0] in _PACKAGES_WITH_PYTHON_KERNELS:
+        return True
+    # Against the CPU wheel, C++ can only have been built out of PyTorch's own ops.
+    return THIS_WHEEL == Wheels.CUDA and found[1].endswith((".cpp", ".cc", ".cxx", ".h", ".hpp"))
+
+
+def route_libraries(only: str | None = None) -> None:
+    """Routes the ops of all other libraries, or of one namespace, around NVIDIA's kernels."""
+    for op in torch._C._dispatch_get_registrations_for_dispatch_key("CUDA"):
+        namespace = op.partition("::")[0]
+        if (
+            only in (None, namespace)
+            and not _PYTORCHS_OWN.fullmatch(namespace)
+            and _needs_nvidia(op)
+        ):
+            _C.route_around_nvidia_kernel(op)
+
+
+_load_library = type(torch.ops).load_library
+_get_operation = torch._C._jit_get_operation
+
+
+@functools.wraps(_load_library)
+def _load_and_route(self: Any, path: str) -> None:
+    _load_library(self, path)
+    route_libraries()
+
+
+def _get_routed_operation(name: str) -> Any:
+    operation, overloads = _get_operation(name)
+    namespace = name.partition("::")[0]
+    if operation is not None and not _PYTORCHS_OWN.fullmatch(namespace):
+        forms = [f"{name}.{each}" if each else name for each in overloads]
+        # Its derivative may be an op that only C++ looks up.
+        if any(torch._C._dispatch_has_kernel(each) and _needs_nvidia(each) for each in forms):
+            route_libraries(namespace)
+    return operation, overloads
+
+
+def _guard_triton(run: _Function) -> _Function:
+    refuse = refusal(
+        "A Triton kernel",
+        "Triton compiles for NVIDIA's GPUs. Use PyTorch's own ops, or set TRITON_INTERPRET=1 to "
+        "run the kernel slowly on the CPU.",
+    )
+
+    @functools.wraps(run)
+    def run_unless_on_device(self: Any, *args: Any, **kwargs: Any) -> Any:
+        # Descriptors and reinterpreted tensors keep theirs in `base`.
+        values = (getattr(each, "base", each) for each in tree_leaves([args, kwargs]))
+        is_on_device = any(isinstance(v, torch.Tensor) and is_ours(v.device) for v in values)
+        if is_on_device and not _is_interpreted(self):
+            refuse()
+        return run(self, *args, **kwargs)
+
+    return run_unless_on_device
+
+
+def _is_interpreted(kernel: Any) -> bool:
+    """Through any autotuners and heuristics around it."""
+    while not inspect.isfunction(kernel.fn):
+        kernel = kernel.fn
+    return type(kernel).__name__ == "InterpretedFunction"
+
+
+def _guard_extension_builds(build: _Function) -> _Function:
+    refuse = refusal(
+        "An extension with CUDA sources",
+        "nvcc compiles for NVIDIA's GPUs. Build its C++ sources alone: ops with a kernel for the "
+        "CPU take the fallback.",
+    )
+
+    @functools.wraps(build)
+    def build_unless_for_nvidia(name: str, sources: list[str], *args: Any, **kwargs: Any) -> Any:
+        if any(os.fspath(source).endswith((".cu", ".cuh")) for source in sources):
+            refuse()
+        return build(name, sources, *args, **kwargs)
+
+    return build_unless_for_nvidia
+
+
+def install() -> None:
+    route_libraries()
+    for package in _PACKAGES_WITH_PYTHON_KERNELS:
+        when_imported(package, lambda module: route_libraries(module.__name__))
+
+
+_NEW_KERNELS = "A library may have registered kernels for NVIDIA's GPUs."
+_POINTERS = "It would hand the device's addresses to NVIDIA's code."
+
+REPLACEMENTS = [
+    Replacement("torch._ops._Ops.load_library", _load_and_route, _NEW_KERNELS),
+    Replacement("torch._C._jit_get_operation", _get_routed_operation, _NEW_KERNELS),
+    Replacement(
+        "torch.cuda._compile_kernel",
+        refusal("torch.cuda._compile_kernel", "NVRTC compiles for NVIDIA's GPUs."),
+        _POINTERS,
+    ),
+]
+
+LATE_REPLACEMENTS = [
+    LateReplacement(
+        "bitsandbytes.cuda_specs",
+        "get_cuda_specs",
+        lambda _: lambda: None,
+        "It would load the library for NVIDIA's GPUs, and the fallback needs the CPU's.",
+    ),
+    LateReplacement("triton.runtime.jit", "JITFunction.run", _guard_triton, _POINTERS),
+    LateReplacement("triton.runtime.autotuner", "Autotuner.run", _guard_triton, _POINTERS),
+    LateReplacement(
+        "torch.utils.cpp_extension", "_jit_compile", _guard_extension_builds, _POINTERS
+    ),
+]

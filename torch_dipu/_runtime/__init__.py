@@ -1,0 +1,1 @@
+"""The Python side of the device. Nothing here changes PyTorch."""
