@@ -1,80 +1,99 @@
 """Starts programs by forking a process that has imported torch and not dipu, which saves seconds.
 
-As a program, this is that process.
+As a program, this is that process. Its arguments are the modules to import.
 """
 
 import atexit
+import contextlib
 import gc
 import importlib
-import json
 import os
 import runpy
 import signal
 import subprocess
 import sys
-import tempfile
-import textwrap
 import types
+from multiprocessing.connection import Connection, Pipe
+from multiprocessing.reduction import recv_handle, send_handle
 from pathlib import Path
 
+import psutil
+
 ROOT = Path(__file__).resolve().parents[2]
-TIMEOUT_SECONDS = 600
 
 
-def with_variables(environment, variables):
-    """A variable given as None is unset."""
-    return {k: str(v) for k, v in (environment | variables).items() if v is not None}
+class Launcher:
+    """`environment` is in force while it imports. It ends with the process that made it."""
+
+    def __init__(self, modules, environment):
+        self.connection, far_end = Pipe()
+        command = [sys.executable, "-m", __name__, *modules]
+        with far_end:
+            self.process = subprocess.Popen(command, env=environment, cwd=ROOT, stdin=far_end)
+        atexit.register(self._end)
+
+    def _end(self):
+        self.connection.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(1)  # So that `time` counts what its children have used.
+
+    def start(self, arguments, environment, cwd, finalizes, streams):
+        """Takes a script, "-m" or "-c", and the files for its stdin, stdout and stderr.
+
+        Taking the interpreter down is slow, so that happens only with `finalizes`.
+        """
+        self.connection.send((arguments, environment, cwd, finalizes))
+        for stream in streams:
+            send_handle(self.connection, stream.fileno(), self.process.pid)
+        return _Forked(self.connection, self.connection.recv())
 
 
-class Launcher(subprocess.Popen):
-    """`variables` are in force while it imports torch. It ends with the process that made it."""
+class _Forked:
+    """Has the methods of `subprocess.Popen` that the tests use."""
 
-    def __init__(self, **variables):
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("DIPU_")}
-        self.environment = inherited | variables
-        super().__init__(
-            [sys.executable, "-m", __name__],
-            env=self.environment,
-            cwd=ROOT,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
+    def __init__(self, connection, pid):
+        self.connection, self.pid, self.returncode = connection, pid, None
 
-    def python(self, arguments, environment, cwd, finalizes):
-        """Takes a script, "-m" or "-c". Taking the interpreter down is slow, hence `finalizes`."""
-        with tempfile.TemporaryDirectory() as folder:
-            request = [arguments, environment, cwd, finalizes, folder]
-            print(json.dumps(request, default=str), file=self.stdin, flush=True)
-            status = int(self.stdout.readline())
-            stdout, stderr = (Path(folder, name).read_text(errors="replace") for name in "12")
-        return subprocess.CompletedProcess(arguments, status, stdout, stderr)
+    def kill(self):
+        if self.returncode is None:
+            os.kill(self.pid, signal.SIGKILL)
 
-    def run(self, code, check=True, finalizes=False, **variables):
-        """With `check`, it must exit with 0, and break no rule of a vendor's stand-in."""
-        environment = with_variables(self.environment, variables)
-        result = self.python(["-c", textwrap.dedent(code)], environment, ROOT, finalizes)
-        is_clean = result.returncode == 0 and "stand-in:" not in result.stderr
-        assert is_clean or not check, f"{result.stdout}\n{result.stderr}"
-        return result
+    def wait(self, timeout=None):
+        if self.returncode is None:
+            self.connection.send((self.pid, timeout))
+            self.returncode = self.connection.recv()
+        if self.returncode is None:
+            raise subprocess.TimeoutExpired(f"process {self.pid}", timeout)
+        return self.returncode
 
 
-def _serve():
+def _status_of(pid, timeout):
+    with contextlib.suppress(psutil.TimeoutExpired):
+        return int(psutil.Process(pid).wait(timeout))
+
+
+def _serve(modules):
     """Returns, with its request, only in a child, which can then end as a program does."""
-    for module in ("torch", "pytest"):
+    for module in modules:
         importlib.import_module(module)
     gc.freeze()
-    for line in sys.stdin:
-        child = os.fork()
-        if child == 0:
-            return json.loads(line)
-        signal.signal(signal.SIGALRM, lambda *_, late=child: os.kill(late, signal.SIGKILL))
-        signal.alarm(TIMEOUT_SECONDS)
-        status = os.waitpid(child, 0)[1]
-        signal.alarm(0)
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        print(os.waitstatus_to_exitcode(status), flush=True)
-    sys.exit()
+    connection = Connection(os.dup(0))
+    with connection, contextlib.suppress(EOFError, ConnectionError, KeyboardInterrupt):
+        while True:
+            request = connection.recv()
+            if isinstance(request[0], int):
+                connection.send(_status_of(*request))
+                continue
+            streams = [recv_handle(connection) for _ in range(3)]
+            child = os.fork()
+            for number, stream in enumerate(streams):
+                if child == 0:
+                    os.dup2(stream, number)
+                os.close(stream)
+            if child == 0:
+                return request
+            connection.send(child)
+    os._exit(0)
 
 
 def _run_as_main(first, *rest):
@@ -92,10 +111,7 @@ def _run_as_main(first, *rest):
         exec(rest[0], vars(main))
 
 
-def _execute(arguments, environment, cwd, finalizes, folder):
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    for descriptor in (1, 2):
-        os.dup2(os.open(f"{folder}/{descriptor}", os.O_WRONLY | os.O_CREAT), descriptor)
+def _execute(arguments, environment, cwd, finalizes):
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(cwd)
@@ -107,4 +123,4 @@ def _execute(arguments, environment, cwd, finalizes, folder):
 
 
 if __name__ == "__main__":
-    _execute(*_serve())
+    _execute(*_serve(sys.argv[1:]))

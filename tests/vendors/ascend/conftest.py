@@ -1,14 +1,12 @@
 import pytest
 
-from tests.support.launcher import Launcher
+from tests.support.processes import python_code
 from tests.vendors.ascend.install import variables
 
 
 @pytest.fixture(scope="session")
 def stand_in():
-    """Runs code in a process of its own, over the stand-in for CANN. See `Launcher.run`.
+    def run(code, check=True, finalizes=False, **more):
+        return python_code(code, check=check, finalizes=finalizes, **variables(**more))
 
-    `without` has patterns for the symbols and libraries that the install lacks.
-    """
-    with Launcher() as launcher:
-        yield lambda code, without=(), **more: launcher.run(code, **variables(without, **more))
+    return run

@@ -1,10 +1,10 @@
 import pytest
 
-from tests.vendors.cuda.launcher import start_launcher
+from tests.support.processes import python_code
+from tests.vendors.cuda.launcher import variables
 
 
 @pytest.fixture(scope="session")
 def stand_in():
-    """Runs code in a process of its own, which has the stand-in for NVIDIA's libraries."""
-    with start_launcher() as launcher:
-        yield launcher.run
+    options = variables() | {"finalizes": False, "DIPU_DEVICE_COUNT": None}
+    return lambda code, **more: python_code(code, **options | more)

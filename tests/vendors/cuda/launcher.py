@@ -2,7 +2,6 @@
 
 import torch
 
-from tests.support.launcher import Launcher
 from tests.support.processes import ROOT
 from tests.support.stand_ins import build_project
 
@@ -19,7 +18,3 @@ def variables():
     build("stand_in_runtime" if IS_CUDA_WHEEL else "stand_in_driver")
     library = BUILD / ("libstand_in_runtime.so" if IS_CUDA_WHEEL else "libcuda.so.1")
     return {"LD_PRELOAD": str(library), "DIPU_VENDOR": "cuda"}
-
-
-def start_launcher():
-    return Launcher(**variables())
