@@ -8,9 +8,8 @@ from pathlib import Path
 
 import torch
 
-import op_tools
 from op_tools._base.settings import current_settings
-from op_tools._results.process import FINDINGS_STATUS
+from op_tools._results.process import FINDINGS_STATUS, exit_status
 from op_tools.op_runner import OpAccyChecker, OpRunner, OpRunnerHook, SyncExecuteTimer
 
 
@@ -89,7 +88,7 @@ def main() -> int:
         elif not options.quiet:
             print(f"{folder}: replayed")
     print(f"Captures: {len(folders)}. Differ from the saved run: {differing}. Failed: {failed}.")
-    return 1 if failed else FINDINGS_STATUS if differing else op_tools.exit_status()
+    return 1 if failed else FINDINGS_STATUS if differing else exit_status()
 
 
 if __name__ == "__main__":

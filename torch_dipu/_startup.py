@@ -1,7 +1,6 @@
 """Puts the device in place. Starts no driver and no thread, so a fork afterwards is safe."""
 
 import atexit
-import importlib
 import os
 import sys
 import warnings
@@ -35,10 +34,14 @@ def start(selection: Selection | None = None) -> None:
         _C.read_dipu_as_cuda()
 
     # Each of these is built on what the step before has put in place.
-    importlib.import_module("torch_dipu._patches").install()
-    interface = importlib.import_module("torch_dipu.dipu")
+    from torch_dipu import _patches
+
+    _patches.install()
+
+    from torch_dipu import dipu
+
     if _C.mode() != _C.Mode.CUDA:
-        torch._register_device_module("dipu", interface)
+        torch._register_device_module("dipu", dipu)
     print(f"dipu: {selection.summary()}", file=sys.stderr)
 
 

@@ -52,7 +52,7 @@ def add_parser(commands: Any) -> None:
 
 def _conform(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     if options.worker:
-        from torch_dipu._conform.worker import work
+        from torch_dipu._cli.conform_worker import work
 
         return work(options.worker)
     if not 0 < options.timeout < math.inf:

@@ -6,7 +6,6 @@ lease: a file that the receiver signs with its process id, and removes when it i
 
 import contextlib
 import functools
-import importlib
 import multiprocessing.util
 import os
 import tempfile
@@ -116,9 +115,11 @@ def receive(
 ) -> torch.UntypedStorage:
     if handle.tiling is None:
         return _open(index, handle, size, lease)
-    importlib.import_module("torch_dipu._patches.tiled").install()
-    format, dtype, shape, padded_size = handle.tiling
-    return _C.adopt_tiles(_open(index, handle, padded_size, lease), format, dtype, shape)
+    from torch_dipu._patches import tiled
+
+    tiled.install()
+    tiling, dtype, shape, padded_size = handle.tiling
+    return _C.adopt_tiles(_open(index, handle, padded_size, lease), tiling, dtype, shape)
 
 
 def _open(

@@ -1,7 +1,6 @@
 """Native formats: layouts in which a device keeps a tensor as tiles."""
 
 import enum
-import importlib
 
 import torch
 
@@ -65,7 +64,9 @@ def native_memory_format_cast(
         return tensor
     result = _C.cast_format(tensor, target if target in _TILED else _Format.ND)
     if target in _TILED:
-        importlib.import_module("torch_dipu._patches.tiled").install()
+        from torch_dipu._patches import tiled
+
+        tiled.install()
     elif target != _Format.ND:
         setattr(result.untyped_storage(), _BASE_NAME, target)
     return result

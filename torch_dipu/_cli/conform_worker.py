@@ -1,4 +1,4 @@
-"""The process in which the checks that need PyTorch run."""
+"""`dipu conform --worker`: the process in which the checks that need PyTorch run."""
 
 import contextlib
 import ctypes
