@@ -1,0 +1,35 @@
+"""The manual's commands that tests/docs does not run, and what stands in for running them."""
+
+from typing import NamedTuple
+
+
+class RunBy(NamedTuple):
+    """A test or a script that runs the command, and the words in it that do so."""
+
+    path: str
+    words: str
+
+
+_BENCHMARK = "It measures speed for minutes, which no test does."
+_ASCEND = "It needs an Ascend server."
+
+ELSEWHERE = {
+    "scripts/run": RunBy(".ci/run", "scripts/run"),
+    "scripts/test": RunBy(".ci/run", "scripts/test"),
+    "pip install .": RunBy(".ci/run", "scripts/setup_cuda_wheel"),
+    "DIPU_VENDOR=sim python -m tests.opinfo": RunBy("scripts/full_check", "-m tests.opinfo"),
+    "python -m tests.opinfo --only '^precision_'": RunBy("scripts/full_check", "-m tests.opinfo"),
+    "scripts/gpu_check --report report.md": "It needs an NVIDIA card.",
+    "source /usr/local/Ascend/cann/set_env.sh": _ASCEND,
+    "dipu conform ascend --json > report.json": _ASCEND,
+    "python benchmarks/against_cpu.py --chart docs/speed.svg": _BENCHMARK,
+    "python benchmarks/make_traces.py build/traces": "It records large models for minutes.",
+    "python benchmarks/allocators.py .venv-cuda/bin/python benchmarks/traces/*.gz "
+    "build/traces/*.gz": _BENCHMARK,
+    "cmake -B build/bench -DCMAKE_BUILD_TYPE=Release -DDIPU_CORE_TESTS=ON": _BENCHMARK,
+    "cmake --build build/bench --target allocator_scaling && "
+    "build/bench/benchmarks/allocator_scaling": _BENCHMARK,
+    "python benchmarks/distributed.py --rounds 31": _BENCHMARK,
+    "python benchmarks/op_tool_overhead.py --rounds 7 --only autocompare": _BENCHMARK,
+    "python -m benchmarks.ascend_launch": _BENCHMARK,
+}
