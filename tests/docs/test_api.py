@@ -2,11 +2,9 @@
 
 import argparse
 import ast
-import functools
 import importlib
 import inspect
-import runpy
-import sys
+import re
 from unittest import mock
 
 import pytest
@@ -109,6 +107,6 @@ def test_commands_and_their_flags():
 
 
 def test_the_examples_flags():
-    example = functools.partial(runpy.run_path, ROOT / "examples/finetune_gpt2.py", None, "__main__")
-    with mock.patch.dict(sys.modules, transformers=mock.MagicMock()):  # It is slow to import.
-        assert documented_flags("scripts/run") == flags_of(parser_of(example))
+    """Read from its source, since importing transformers takes seconds."""
+    source = (ROOT / "examples" / "finetune_gpt2.py").read_text()
+    assert documented_flags("scripts/run") == set(re.findall(r'add\(\s*"(--[\w-]+)"', source))
