@@ -19,6 +19,9 @@ ELSEWHERE = {
     "pip install .": RunBy(".ci/run", "scripts/setup_cuda_wheel"),
     "DIPU_VENDOR=sim python -m tests.opinfo": RunBy("scripts/full_check", "-m tests.opinfo"),
     "python -m tests.opinfo --only '^precision_'": RunBy("scripts/full_check", "-m tests.opinfo"),
+    "python -m op_tools.process_monitor --pid 1234 --interval 1": RunBy(
+        "tests/op_tools/test_ditorchs_helpers.py", "process_monitor"
+    ),
     "scripts/gpu_check --report report.md": "It needs an NVIDIA card.",
     "source /usr/local/Ascend/cann/set_env.sh": _ASCEND,
     "dipu conform ascend --json > report.json": _ASCEND,

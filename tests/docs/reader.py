@@ -122,7 +122,9 @@ class Reader:
         return subprocess.run(
             ["bash", "-euo", "pipefail", "-c", command],
             cwd=self.folder,
-            env={k: v for k, v in (os.environ | self.variables | variables).items() if v is not None},
+            env={
+                k: v for k, v in (os.environ | self.variables | variables).items() if v is not None
+            },
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
