@@ -1,16 +1,15 @@
 """Puts the device in place. Starts no driver and no thread, so a fork afterwards is safe."""
 
 import atexit
-import importlib
 import os
 import sys
 import warnings
 
 import torch
 
-from torch_dipu import _C, _fallbacks, _native_cuda
-from torch_dipu._memory import lifetime
-from torch_dipu._vendors import Selection, select_vendor
+from torch_dipu import _C, _fallbacks
+from torch_dipu._runtime import memory_lifetime, native_cuda
+from torch_dipu._runtime.vendors import Selection, select_vendor
 
 
 def start(selection: Selection | None = None) -> None:
@@ -19,15 +18,15 @@ def start(selection: Selection | None = None) -> None:
     selection = selection or select_vendor()
     if selection.chosen is None or selection.chosen.vendor is None:
         raise RuntimeError(selection.failure)
-    is_native = _native_cuda.is_wanted(selection.chosen.vendor)
+    is_native = native_cuda.is_wanted(selection.chosen.vendor)
     if not is_native:
         _check_device_types_are_free()
     if allowed_cpus := _C.start_affinity():
         os.environ[_C.allowed_cpus_variable] = allowed_cpus
-    lifetime.start()
+    memory_lifetime.start()
 
     if is_native:
-        selection.chosen.reason += f"; {_native_cuda.install(selection.chosen.vendor)}"
+        selection.chosen.reason += f"; {native_cuda.install(selection.chosen.vendor)}"
     else:
         _become_the_device(selection.chosen.vendor)
 
@@ -35,10 +34,14 @@ def start(selection: Selection | None = None) -> None:
         _C.read_dipu_as_cuda()
 
     # Each of these is built on what the step before has put in place.
-    importlib.import_module("torch_dipu._cuda").install()
-    interface = importlib.import_module("torch_dipu.dipu")
+    from torch_dipu import _patches
+
+    _patches.install()
+
+    from torch_dipu import dipu
+
     if _C.mode() != _C.Mode.CUDA:
-        torch._register_device_module("dipu", interface)
+        torch._register_device_module("dipu", dipu)
     print(f"dipu: {selection.summary()}", file=sys.stderr)
 
 
