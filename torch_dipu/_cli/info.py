@@ -9,32 +9,60 @@ from pathlib import Path
 from typing import Any
 
 import torch_dipu
+from torch_dipu._cli import routes
 
 _FORMAT_VERSION = 1
 
 
 def add_parser(commands: Any) -> None:
     parser = commands.add_parser("info", help="show the vendors, devices, CPUs and settings")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
     form = parser.add_mutually_exclusive_group()
-    form.add_argument("--json", action="store_true", help="print one JSON object")
+    form.add_argument(
+        "--op",
+        metavar="NAME",
+        help="show what runs for an op, and why: add, aten::add.Tensor or a pattern like '*pool*'",
+    )
+    form.add_argument("--ops", action="store_true", help="count the ops by what runs for them")
     for folder, holds in (("include", "dipu/vendor.h"), ("cmake", "dipuConfig.cmake")):
         meaning = f"print only the folder that holds {holds}"
         form.add_argument(
             f"--{folder}-dir", dest="folder", action="store_const", const=folder, help=meaning
         )
-    parser.set_defaults(command=_info)
+    parser.set_defaults(command=_info, refuse=parser.error)
 
 
 def _info(options: argparse.Namespace) -> int:
     if options.folder:
+        if options.json:
+            options.refuse(f"argument --json: not allowed with argument --{options.folder}-dir")
         print(built_folder() / options.folder)
         return 0
     report = gather()
-    print(json.dumps(report, indent=2) if options.json else "\n".join(_lines(report)))
+    lines = _lines(report)
+    if options.ops or options.op is not None:
+        report, lines = _routes_report(report, options.op)
+    if text := json.dumps(report, indent=2) if options.json else "\n".join(lines):
+        print(text)
     if report["error"] is None:
         return 0
     print(f"dipu: {report['error']}", file=sys.stderr)
     return 1
+
+
+def _routes_report(found: dict[str, Any], op: str | None) -> tuple[dict[str, Any], Iterator[str]]:
+    """The routes of `op`, or for None the counts, in place of what `gather` has found."""
+    report = {key: found[key] for key in ("format_version", "dipu", "torch", "vendor", "error")}
+    if report["error"] is not None:
+        return report, iter(())
+    if op is None:
+        report["counts"] = routes.route_counts()
+        return report, routes.count_lines(report["counts"])
+    try:
+        report["routes"] = routes.routes_named(op)
+    except ValueError as error:
+        report.update(routes=[], error=str(error))
+    return report, routes.route_lines(report["routes"])
 
 
 def built_folder() -> Path:
