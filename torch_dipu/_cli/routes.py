@@ -53,7 +53,9 @@ def routes_named(typed: str) -> list[_Row]:
     rows = _rows()
     for pattern in patterns:
         if found := [row for row in rows if fnmatch.filter(_names_of(row["op"]), pattern)]:
-            return found
+            # A bare `add` means ATen's, and not also `quantized::add`.
+            in_aten = [row for row in found if row["op"].startswith("aten::")]
+            return found if "::" in pattern else in_aten or found
     spelled = {row["op"].partition("::")[2] for row in rows}
     spelled |= {each.partition(".")[0] for each in spelled}
     near = difflib.get_close_matches(name.rpartition("::")[2], sorted(spelled), n=5)
@@ -76,7 +78,9 @@ def route_counts() -> list[_Row]:
 def route_lines(rows: list[_Row]) -> Iterator[str]:
     for place, row in enumerate(rows):
         if row["tensors"] != "dense":
-            where = row["tensors"] if row["tensors"] == "above autograd" else "for " + row["tensors"]
+            where = (
+                row["tensors"] if row["tensors"] == "above autograd" else "for " + row["tensors"]
+            )
             yield f"  {where}: {_summary(row)}"
             continue
         yield ("\n" if place > 0 else "") + row["schema"]
