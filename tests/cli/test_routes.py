@@ -4,13 +4,13 @@ import pytest
 import torch
 
 import torch_dipu
-from tests.support.processes import python
+from tests.support.processes import dipu
 from tests.support.set_ups import HOST, SIM, under
 from torch_dipu._cli.routes import route_counts, routes_named
 
 
 def info(*arguments, **options):
-    return python("-m", "torch_dipu", "info", *arguments, finalizes=False, **options)
+    return dipu("info", *arguments, **options)
 
 
 def dense(name):
@@ -101,7 +101,7 @@ def test_the_command_prints_steps_with_their_reasons():
 def test_a_wrong_name_gets_near_misses_in_json_too():
     result = info("--op", "sofmax", "--json", check=False)
     report = json.loads(result.stdout)
-    assert result.returncode == 1 and report["routes"] == [] and report["format_version"] == 1
+    assert result.returncode == 1 and "routes" not in report and report["format_version"] == 1
     assert "Did you mean softmax" in report["error"] and report["error"] in result.stderr
 
 

@@ -55,14 +55,14 @@ def _routes_report(found: dict[str, Any], op: str | None) -> tuple[dict[str, Any
     report = {key: found[key] for key in ("format_version", "dipu", "torch", "vendor", "error")}
     if report["error"] is not None:
         return report, iter(())
-    if op is None:
-        report["counts"] = routes.route_counts()
-        return report, routes.count_lines(report["counts"])
     try:
+        if op is None:
+            report["counts"] = routes.route_counts()
+            return report, routes.count_lines(report["counts"])
         report["routes"] = routes.routes_named(op)
+        return report, routes.route_lines(report["routes"])
     except ValueError as error:
-        report.update(routes=[], error=str(error))
-    return report, routes.route_lines(report["routes"])
+        return report | {"error": str(error)}, iter(())
 
 
 def built_folder() -> Path:

@@ -32,6 +32,10 @@ def _rows() -> list[_Row]:
     from torch_dipu import _C
 
     rows = [row | {"tensors": _TENSORS[row["tensors"]]} for row in _C.routes()]
+    if not rows:
+        raise ValueError(
+            "PyTorch's own CUDA kernels run every op here, so there is no route table."
+        )
     return sorted(rows, key=lambda row: row["op"])
 
 
