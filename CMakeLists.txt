@@ -29,6 +29,7 @@ add_subdirectory(dipu/core)
 add_subdirectory(vendors)
 
 install(DIRECTORY dipu/include DESTINATION .)
+install(DIRECTORY examples/vendor/ DESTINATION examples)  # For `dipu new-vendor`.
 install(FILES cmake/dipuConfig.cmake DESTINATION cmake)
 
 if(DIPU_TORCH_DIR)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import select
 import signal
 import subprocess
@@ -48,6 +49,19 @@ def test_each_wrong_kernel_is_named_with_its_rule(tmp_path):
         check = checks[f"kernels.{op}"]
         assert (check["function"], check["status"]) == (op, verdict), check
         assert words in check["rule"] + check["detail"]
+
+
+def test_progress_has_one_total_and_every_missing_kernel_is_listed():
+    only = "table,kernels.list,formats.supports,memory.free,model"
+    run = dipu("conform", "host", "--json", "--only", only)
+    findings = json.loads(run.stdout)
+    places = re.findall(r"^ *(\d+)/(\d+)  ", run.stderr, re.MULTILINE)
+    total = str(len(findings["checks"]))
+    assert {each for _, each in places} == {total}
+    assert (places[0][0], places[-1][0]) == ("1", total)
+    missing = [op["schema"] for op in findings["next_kernels"]]
+    assert len(missing) > 10
+    assert re.findall(r"% +(aten::.*?)(?: \(its kernel declined\))?$", run.stderr, re.M) == missing
 
 
 def test_vendor_that_crashes_dipu_is_still_reported(broken):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.conform.support import guide_as_script, shell
+from tests.support.processes import ROOT
 from torch_dipu._cli import new_vendor
 
 
@@ -37,10 +38,13 @@ def test_project_is_short_and_takes_the_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / ".git").mkdir()
     assert generate("my-chip2", ".") == 0
-    (source,) = tmp_path.rglob("*.c")
+    (source,) = (tmp_path / "src").iterdir()
     assert len(source.read_text().splitlines()) <= 120
     assert 'my-chip2 = "dipu_vendor_my_chip2:library"' in (tmp_path / "pyproject.toml").read_text()
     assert (tmp_path / "python" / "dipu_vendor_my_chip2" / "__init__.py").exists()
+    for example in ("streams.c", "collectives.c"):
+        wanted = (ROOT / "examples" / "vendor" / example).read_bytes()
+        assert (tmp_path / "examples" / example).read_bytes() == wanted
     assert not any(text and re.search(b"@[A-Z]+@", text) for text in files_in(tmp_path).values())
 
 

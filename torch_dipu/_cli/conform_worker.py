@@ -89,6 +89,6 @@ def _checks_of_ops(names: Sequence[str]) -> dict[str, Callable[[], str]]:
     if offers["kernels"].keys() & names:
         from torch_dipu._conform.kernels import check_kernel  # Its samples are slow to import.
 
-        for name, (schema, tiling, refusal) in offers["kernels"].items():
-            checks[name] = partial(check_kernel, schema, tiling, refusal, offers["has_streams"])
+        for name, (schema, takes, refusal) in offers["kernels"].items():
+            checks[name] = partial(check_kernel, schema, takes, refusal, offers["has_streams"])
     return checks

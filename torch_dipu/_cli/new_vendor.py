@@ -42,7 +42,7 @@ def _new_vendor(parser: argparse.ArgumentParser, options: argparse.Namespace) ->
         built = built_folder()
         if (built / "vendors" / f"libdipu_{name}.so").exists():
             parser.error(f"dipu has a vendor named {name}, which yours would hide. Choose another.")
-        _write(folder, _files(name, built / "include"))
+        _write(folder, _files(name, built))
     except OSError as error:
         parser.exit(1, f"dipu: cannot write {folder}: {error.strerror}. Choose another DIR.\n")
     target = shlex.quote(os.path.join(".", folder) if folder.name else str(folder))
@@ -56,9 +56,10 @@ def _is_empty(folder: Path) -> bool:
     return folder.is_dir() and all(entry.name == ".git" for entry in folder.iterdir())
 
 
-def _files(name: str, include: Path) -> dict[str, bytes]:
+def _files(name: str, built: Path) -> dict[str, bytes]:
     package = "dipu_vendor_" + name.replace("-", "_")
-    files = {"include/dipu/vendor.h": (include / "dipu" / "vendor.h").read_bytes()}
+    copied = [built / "include" / "dipu" / "vendor.h", *built.glob("examples/*.c")]
+    files = {path.relative_to(built).as_posix(): path.read_bytes() for path in copied}
     for source in sorted([*_TEMPLATE.rglob("*.in"), *_TEMPLATE.rglob("*.c")]):
         place = source.relative_to(_TEMPLATE).as_posix().removesuffix(".in")
         text = source.read_bytes().replace(b"@NAME@", name.encode())

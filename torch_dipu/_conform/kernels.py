@@ -75,8 +75,8 @@ def _elements_in(trial: Trial) -> int:
     return sum(tensor.numel() for tensor in tensors_of(trial.arguments))
 
 
-def check_kernel(schema: str, formats: str, refusal: str, has_streams: bool) -> str:
-    """`refusal` is what the vendor's `supports` said, if it said no."""
+def check_kernel(schema: str, takes: str, refusal: str, has_streams: bool) -> str:
+    """`takes` is "tiled" if the kernel reads tiles. `refusal` is why `supports` said no."""
     if refusal:
         raise VerdictError("absent", refusal)
     op = _op_of(schema)
@@ -87,7 +87,7 @@ def check_kernel(schema: str, formats: str, refusal: str, has_streams: bool) -> 
     _C.use_kernels(False)
     try:
         for dtype in DTYPES:
-            for trial in trials_of(op, dtype, formats == "tiled"):
+            for trial in trials_of(op, dtype, takes == "tiled"):
                 outcomes[was_taken := _attempt(trial)] += 1
                 if was_taken:
                     taken[str(dtype).removeprefix("torch.")] = None

@@ -12,7 +12,6 @@ from torch_dipu._conform.suite import Suite
 from torch_dipu._conform.supervisor import FAILURES, Result
 
 _FORMAT_VERSION = 1
-_KERNELS_SHOWN = 10
 _OUTPUT_LINES_SHOWN = 10
 
 # The groups that a chip gains from, most useful first.
@@ -36,7 +35,7 @@ class Progress:
         self._count = 0
         self._excuse: tuple[str, ...] = ()
 
-    def show(self, result: Result, planned: int) -> None:
+    def show(self, result: Result, total: int) -> None:
         self._count += 1
         is_excused = result.status in ("absent", "untested")
         group = result.name.partition(".")[0] if result.status == "absent" else ""
@@ -46,7 +45,7 @@ class Progress:
             return
         status = result.status.upper() if result.status in FAILURES else result.status
         detail = f": {result.detail}" if result.detail else ""
-        place = f"{self._count}/{planned}" if planned > 1 else ""
+        place = f"{self._count}/{total}" if total else ""
         self.write(f"{place:>7}  {status:8}  {result.name}{detail}")
 
     def write(self, text: str) -> None:
@@ -102,6 +101,6 @@ def conclusion(findings: dict[str, Any], passed_over: str) -> Iterator[str]:
         yield from (f"  {group:15} {_GAINS[group]}" for group in findings["next_groups"])
     if findings["next_kernels"]:
         yield "\nKernels to write next, by their share of a transformer's fallback time:"
-        for op in findings["next_kernels"][:_KERNELS_SHOWN]:
+        for op in findings["next_kernels"]:
             note = " (its kernel declined)" if op["has_kernel"] else ""
             yield f"  {op['share']:4.0%}  {op['schema']}{note}"

@@ -1,4 +1,4 @@
-"""The order of the checks: `dipu info`, the contract, the kernels and formats, then a model."""
+"""The order of the checks: `dipu info`, the contract, the kernels and tilings, then a model."""
 
 import itertools
 import json
@@ -32,7 +32,7 @@ _FOUNDATIONS = (
 )
 # PyTorch needs these too.
 _NEEDED_BY_OPS = ("dipu.info", "memory.unaligned_copy", "memory.blocks_apart", "kernels.list")
-# They tell which checks of kernels and formats there are.
+# They tell which checks of kernels and tilings there are.
 _LISTS = {"kernels.list": "kernels", "formats.supports": "formats"}
 
 # The ops are checked on the vendor itself, as the CUDA device, whatever the shell has set.
@@ -62,7 +62,7 @@ class Suite:
         timeout: float,
         on_result: Callable[[Result, int], None],
     ) -> None:
-        """`on_result` also gets the number of checks that are known so far."""
+        """`on_result` also gets the number of checks, or 0 if the run ends before that is known."""
         self.only = only
         self.supervisor = Supervisor(timeout)
         self.results: list[Result] = []
@@ -73,6 +73,8 @@ class Suite:
         self.started = time.monotonic()
         self._on_result = on_result
         self._planned: set[str] = set()
+        self._total = 0  # Known once the vendor has listed its kernels and tilings.
+        self._shown = 0
         # Unbuffered, what a vendor prints outlives a crash.
         self._environment = {**os.environ, "DIPU_AUTOLOAD": "", "PYTHONUNBUFFERED": "1"}
         if vendor:
@@ -83,9 +85,11 @@ class Suite:
         return not self.error and not any(each.status in FAILURES for each in self.results)
 
     def run(self) -> None:
-        program = self._survey()
-        self.check_contract(program, str(self.library))
-        self._check_ops()
+        try:
+            self.check_contract(self._survey(), str(self.library))
+            self._check_ops()
+        finally:
+            self._show()
         for name in self.only:
             if self.has_passed and not any(_is_in(each, name) for each in self._planned):
                 raise UsageError(
@@ -112,7 +116,7 @@ class Suite:
         if self.passed_over:
             result = replace(result, detail=f"{result.detail}; not {self.passed_over}")
         self._planned.add(result.name)
-        self._add(result)
+        self.results.append(result)
         return Path(self._fact("built"), "bin", "dipu_contract")
 
     def check_contract(self, program: Path, library: str) -> None:
@@ -132,23 +136,27 @@ class Suite:
             checks = [Check(*row[:-1]) for row in group]
             self._run([str(program), library], environment, checks, _FOUNDATIONS, ranks)
 
-    def _check_ops(self) -> None:
+    def _kernels(self) -> dict[str, list[str]]:
         kernels: dict[str, list[str]] = {}
-        for schema, formats, refusal in self.supervisor.notes("kernel"):
+        for schema, takes, refusal in self.supervisor.notes("kernel"):
             name = "kernels." + schema.partition("(")[0].strip().removeprefix("aten::")
             if name not in kernels or kernels[name][-1]:  # A flat kernel shares its op's check.
-                kernels[name] = [schema, formats, refusal]
-        checks = [Check(name, name.partition(".")[2], _KERNEL_RULE) for name in kernels]
-        tilings = self.supervisor.notes("format")
-        checks += [_TILES, _MODEL] if tilings else [_MODEL]
-        checks = [check for check in checks if self._is_wanted(check.name)]
-        self._planned.update(check.name for check in checks)
+                kernels[name] = [schema, takes, refusal]
+        return kernels
+
+    def _checks_of_ops(self) -> list[Check]:
+        checks = [Check(name, name.partition(".")[2], _KERNEL_RULE) for name in self._kernels()]
+        checks += [_TILES, _MODEL] if self.supervisor.notes("format") else [_MODEL]
+        return [check for check in checks if self._is_wanted(check.name)]
+
+    def _check_ops(self) -> None:
+        kernels, tilings = self._kernels(), self.supervisor.notes("format")
         with tempfile.NamedTemporaryFile("w", encoding="utf-8") as offers:
             has_streams = bool(self._fact("has_streams"))
             json.dump({"kernels": kernels, "formats": tilings, "has_streams": has_streams}, offers)
             offers.flush()
             environment = self._environment | _FOR_OPS | {"_DIPU_CONFORM_OFFERS": offers.name}
-            self._run(_WORKER, environment, checks, _FOUNDATIONS + _NEEDED_BY_OPS)
+            self._run(_WORKER, environment, self._checks_of_ops(), _FOUNDATIONS + _NEEDED_BY_OPS)
 
     def _is_wanted(self, name: str) -> bool:
         if name in _LISTS and any(_is_in(each, _LISTS[name]) for each in self.only):
@@ -176,8 +184,17 @@ class Suite:
                 next(results, None)  # Lets the last process end by itself.
 
     def _add(self, result: Result) -> None:
+        """The first few results wait for the vendor's lists, so that all have the same total."""
         self.results.append(result)
-        self._on_result(result, len(self._planned))
+        if self._planned & _LISTS.keys() <= {each.name for each in self.results}:
+            self._planned.update(check.name for check in self._checks_of_ops())
+            self._total = len(self._planned)
+            self._show()
+
+    def _show(self) -> None:
+        for result in self.results[self._shown :]:
+            self._shown += 1
+            self._on_result(result, self._total)
 
 
 def _is_in(name: str, group: str) -> bool:
