@@ -18,10 +18,6 @@ ALL_LAYERS, LAYERS_RUN = "modules_full_name.txt", "modules_full_name_run.txt"
 PathLike = str | os.PathLike[str]
 
 
-def as_path(path: PathLike) -> Path:
-    return Path(os.path.expanduser(path))
-
-
 def layer_file(folder: Path, layer: str) -> Path:
     is_plain = "/" not in layer and "\0" not in layer and len(os.fsencode(layer)) <= 200
     return folder / f"{layer if is_plain else folder_name(layer)}.pt"

@@ -13,7 +13,7 @@ from torch import nn
 from module_tools import _dumps
 from op_tools._base.call import Call, Gradients, distinct_tensors
 from op_tools._base.devices import CPU
-from op_tools._base.files import write_whole
+from op_tools._base.files import user_path, write_whole
 from op_tools._base.ops import Op
 from op_tools._base.trees import Args, Kwargs, is_tensor, map_leaves, tensors_in
 from op_tools._engine.backward import Boundary
@@ -50,7 +50,7 @@ class CompLayerAcc:
         if is_fixed_input and is_dump_benchmark:
             raise ValueError("is_fixed_input reads the benchmark, so dump that without it first.")
         self.model = model
-        rank = _dumps.as_path(data_path).absolute() / f"rank{int(os.environ.get('RANK') or 0)}"
+        rank = user_path(data_path).absolute() / f"rank{int(os.environ.get('RANK') or 0)}"
         self._run = rank / ("expected" if is_dump_benchmark else "real")
         self._expected = rank / "expected" if is_fixed_input else None
         self._fixed_layers = set(_dumps.layers_run(self._expected)) if self._expected else set()
@@ -103,12 +103,11 @@ class CompLayerAcc:
         _dumps.save(self._run / "forward", layer, **inputs, output=_dumps.plain_copy(output))
         if layer not in self._layers_run:
             self._layers_run.add(layer)
-            _dumps.layer_file(self._run / "backward", layer).unlink(
-                missing_ok=True
-            )  # An old run's.
+            of_old_run = _dumps.layer_file(self._run / "backward", layer)
+            of_old_run.unlink(missing_ok=True)
             with (self._run / _dumps.LAYERS_RUN).open("a", encoding="utf-8") as file:
                 file.write(f"{layer}\n")
-        call = Call(Op(layer, layer, is_foreign=True), CPU, may_write=True)
+        call = Call(Op(layer, layer, is_foreign=True), type(module).forward, CPU, may_write=True)
         call.listeners.append(functools.partial(_save_gradients, self._run, positions))
         boundary.watch(call, tensors_in(output))
 

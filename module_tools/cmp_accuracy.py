@@ -7,6 +7,7 @@ from typing import Any
 
 from module_tools import _dumps
 from module_tools._recorder import CompLayerAcc
+from op_tools._base.files import user_path
 from op_tools._base.printing import say, table
 from op_tools._base.trees import is_tensor, leaves
 from op_tools.utils import tensor_allclose, tensor_max_diff
@@ -52,7 +53,7 @@ def single_process_cmp_accuracy(
     rtol: float = 1e-3,
 ) -> list[str]:
     """Prints the verdict on each layer's output and `grad_input`, and returns those that differ."""
-    runs = [_dumps.as_path(folder) for folder in (data_expected_dir, data_real_dir)]
+    runs = [user_path(folder) for folder in (data_expected_dir, data_real_dir)]
     expected, real = (dict.fromkeys(_dumps.layers_run(run)) for run in runs)
     rows, differing = [], []
     for number, layer in enumerate(expected | real):
@@ -75,7 +76,7 @@ def compare_accuracy(
     data_dir: _dumps.PathLike = "accuracy_data", *, atol: float = 1e-3, rtol: float = 1e-3
 ) -> dict[int, list[str]]:
     """`single_process_cmp_accuracy` for each rank."""
-    top = _dumps.as_path(data_dir)
+    top = user_path(data_dir)
     ranks = {int(p.name[4:]): p for p in top.glob("rank*") if re.fullmatch(r"rank\d+", p.name)}
     if not ranks:
         raise FileNotFoundError(

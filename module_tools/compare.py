@@ -4,6 +4,7 @@ import torch
 
 from module_tools import _dumps
 from module_tools._dumps import PathLike
+from op_tools._base.files import user_path
 from op_tools._base.printing import say, table
 from op_tools._base.tensors import plain_values
 from op_tools._base.trees import is_tensor, leaves
@@ -33,7 +34,7 @@ def calc_then_print_all_metrics(
     allclose_rtol: float,
 ) -> None:
     """A row for each tensor under the key, such as `output`. The `pct` figures are shares of 1."""
-    paths = _dumps.as_path(expected_pt_path), _dumps.as_path(actual_pt_path)
+    paths = user_path(expected_pt_path), user_path(actual_pt_path)
     expected, actual = ([*filter(is_tensor, leaves(_dumps.load(p)[pt_dict_key]))] for p in paths)
     if [t.shape for t in expected] != [t.shape for t in actual]:
         shapes = [[tuple(t.shape) for t in side] for side in (actual, expected)]
@@ -65,13 +66,13 @@ def compare_fwd_bwd(
     allclose_rtol: float,
 ) -> None:
     """Prints the figures of each layer's output, and then of its `grad_input` in reverse order."""
-    layers = _dumps.layers_run(_dumps.as_path(expected_fwd_dir_path).absolute().parent)
+    layers = _dumps.layers_run(user_path(expected_fwd_dir_path).absolute().parent)
     for key, order, folders in (
         ("output", layers, (expected_fwd_dir_path, actual_fwd_dir_path)),
         ("grad_input", layers[::-1], (expected_bwd_dir_path, actual_bwd_dir_path)),
     ):
         for layer in order:
-            first, second = (_dumps.layer_file(_dumps.as_path(each), layer) for each in folders)
+            first, second = (_dumps.layer_file(user_path(each), layer) for each in folders)
             say(f"{key} of {layer}")
             if missing := [path for path in (first, second) if not path.exists()]:
                 say(f"There is no {missing[0]}.")

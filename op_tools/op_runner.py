@@ -1,16 +1,16 @@
-"""Replays a captured call."""
+"""Reruns a captured call."""
 
 import contextlib
 import functools
 import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from op_tools._base.call import distinct_tensors, products_of
 from op_tools._base.devices import default_device
+from op_tools._base.files import user_path
 from op_tools._base.ops import op_of
 from op_tools._base.settings import current_settings
 from op_tools._base.tensors import is_ordinary, laid_out
@@ -59,14 +59,14 @@ class _UnderTool(OpRunnerHook):
 
 
 class SyncExecuteTimer(_UnderTool):
-    """Replays under `OpTimeMeasure`, which gets the options."""
+    """Reruns under `OpTimeMeasure`, which gets the options."""
 
     def __init__(self, **options: object) -> None:
         super().__init__(OpTimeMeasure(**options))
 
 
 class OpAccyChecker(_UnderTool):
-    """Replays under `OpAutoCompare`, which gets the options."""
+    """Reruns under `OpAutoCompare`, which gets the options."""
 
     def __init__(self, **options: object) -> None:
         super().__init__(OpAutoCompare(**options))
@@ -86,7 +86,7 @@ class OpRunner:
         device: torch.device | str | None = None,
         modules: Sequence[str] = (),
     ) -> None:
-        self.dir = Path(os.path.expanduser(dir))
+        self.dir = user_path(dir)
         self.device = default_device() if device is None else torch.device(device)
         self._input = file_format.load(self.dir / "input.pth", self.device)
         self.name = self._input.name

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import psutil
 
-from op_tools._base.describe import text_cell
+from op_tools._base.cells import text_cell
 from op_tools._base.files import append_whole, folder_name, timestamp, write_whole
 from op_tools._base.printing import say, table
 from op_tools._base.settings import current_settings
@@ -56,7 +56,7 @@ _VENDORS = (
 
 
 def _lines_of(command: list[str]) -> list[str]:
-    """Nothing, if the vendor's tool fails. The host's figures are still worth having."""
+    """Nothing, if the vendor's tool fails. The CPU's figures are still worth having."""
     try:
         result = subprocess.run(
             command, capture_output=True, text=True, errors="replace", timeout=_COMMAND_SECONDS
@@ -82,7 +82,7 @@ def _device_sample(vendor: _Vendor, pid: int) -> _Sample:
     return sample
 
 
-def _host_sample(process: psutil.Process) -> _Sample:
+def _cpu_sample(process: psutil.Process) -> _Sample:
     now = time.time()
     return {
         "runningtime(Seconds)": f"{now - process.create_time():.7f}",
@@ -131,7 +131,7 @@ def _monitor(process: psutil.Process, interval: float) -> None:
         sleep(interval)
         if not process.is_running() or process.status() == psutil.STATUS_ZOMBIE:
             return
-        sample = _host_sample(process) | (_device_sample(vendor, process.pid) if vendor else {})
+        sample = _cpu_sample(process) | (_device_sample(vendor, process.pid) if vendor else {})
         log.add(sample)
         if not options.quiet:
             say(table(("key", "value"), sample.items()))

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from op_tools._base.files import user_path
 from op_tools._base.printing import say
 from op_tools._base.settings import current_settings
 from op_tools._results import csv_log, html_report, journal
@@ -83,7 +84,7 @@ def main() -> int:
         "paths",
         nargs="*",
         metavar="PATH",
-        type=lambda name: Path(os.path.expanduser(name)),
+        type=user_path,
         help="a folder with output directories in or below it, or one of their unfinished files "
         "(default: the output directory)",
     )

@@ -1,20 +1,16 @@
-"""Replays every captured call in a folder, and compares it with what was saved."""
+"""Reruns every captured call in a folder, and compares it with what was saved."""
 
 import argparse
 import importlib
-import os
 import sys
 from pathlib import Path
 
 import torch
 
+from op_tools._base.files import user_path
 from op_tools._base.settings import current_settings
 from op_tools._results.process import FINDINGS_STATUS, exit_status
 from op_tools.op_runner import OpAccyChecker, OpRunner, OpRunnerHook, SyncExecuteTimer
-
-
-def _path(text: str) -> Path:
-    return Path(os.path.expanduser(text))
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -23,7 +19,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog="The exit status is 1 if a call could not be replayed, and 3 if one differs.",
     )
     add = parser.add_argument
-    add("dir", type=_path, help="a capture's input.pth, or a folder with any below it")
+    add("dir", type=user_path, help="a capture's input.pth, or a folder with any below it")
     add("--run_times", "--run-times", type=int, default=100, metavar="N", help="default: 100")
     add("--only_run_forward", "--only-run-forward", action="store_true", help="no backward")
     add("--sync_time_measure", "--sync-time-measure", action="store_true", help="time each run")
@@ -35,7 +31,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _replay(folder: Path, options: argparse.Namespace, hooks: list[OpRunnerHook]) -> list[str]:
+def _rerun(folder: Path, options: argparse.Namespace, hooks: list[OpRunnerHook]) -> list[str]:
     runner = OpRunner(folder, device=options.device, modules=options.module)
     for hook in hooks:
         runner.add_hook(hook)
@@ -77,8 +73,8 @@ def main() -> int:
     failed = differing = 0
     for folder in folders:
         try:
-            differences = _replay(folder, options, hooks)
-        except Exception as error:  # The other calls are still worth replaying.
+            differences = _rerun(folder, options, hooks)
+        except Exception as error:  # The other calls are still worth rerunning.
             failed += 1
             print(f"{folder}: cannot be replayed: {error}", file=sys.stderr)
             continue

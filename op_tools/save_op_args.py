@@ -34,7 +34,7 @@ def serialize_args_to_dict(*args: Any, **kwargs: Any) -> dict[str, Any]:
 def save_op_args(name: str, identifier: str, /, *args: Any, **kwargs: Any) -> None:
     """Writes `op_capture_results/<name>/<pid>/<identifier>.pth`, in the output directory.
 
-    It can be replayed if `identifier` ends with `/input`. A failed write gives a notice.
+    It can be rerun if `identifier` ends with `/input`. A failed write gives a notice.
     """
     options = current_settings().options
     parts = map(folder_name, [name, str(os.getpid()), *str(identifier).split("/")])

@@ -11,7 +11,7 @@ from torch_dipu import _C
 
 class FallbackCost(NamedTuple):
     calls: int
-    bytes_moved: int  # Between the device and the host, in both directions.
+    bytes_moved: int  # Between the device and the CPU, in both directions.
     seconds: float
 
 

@@ -3,20 +3,18 @@
 import itertools
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from op_tools._base.devices import Clock
+from op_tools._base.clock import Clock
 from op_tools._base.location import Location, location_text
 from op_tools._base.ops import Op
 from op_tools._base.trees import Args, Kwargs, distinct, labelled, tensors_in
 
 # Runs the op under the tools that lie further in.
 Proceed = Callable[[Args, Kwargs], Any]
-
-_forward_ids = itertools.count(1)
 
 
 class _ThreadState(threading.local):
@@ -36,21 +34,20 @@ class Gradients:
     is_last: bool  # No later pass will have the same meaning.
 
 
+@dataclass(slots=True, eq=False)
 class Call:
     """It outlives the op until the backward, so it holds no tensor."""
 
-    __slots__ = ("clock", "device", "id", "listeners", "location", "may_write", "op", "tools")
-
-    def __init__(self, op: Op, device: torch.device, may_write: bool) -> None:
-        self.op = op
-        self.device = device
-        self.may_write = may_write
-        self.id = next(_forward_ids)
-        self.location: Location = None  # Taken only for a tool that may show it.
-        self.clock: Clock | None = None
-        self.tools: list[str] = []  # The names of those that handle it.
-        # They are given the call, because a cycle through it would delay freeing what they hold.
-        self.listeners: list[Callable[[Call, Gradients], None]] = []
+    op: Op
+    function: Callable[..., Any]
+    device: torch.device
+    may_write: bool
+    id: int = field(default_factory=itertools.count(1).__next__)
+    location: Location = None  # Taken only for a tool that may show it.
+    clock: Clock | None = None
+    tools: list[str] = field(default_factory=list)  # The names of those that handle it.
+    # They are given the call, because a cycle through it would delay freeing what they hold.
+    listeners: list[Callable[["Call", Gradients], None]] = field(default_factory=list)
 
     def heading(self, title: str, note: str = "") -> str:
         return f"{title} {self.op.name} forward_id: {self.id}{note}\n{location_text(self.location)}"

@@ -5,8 +5,13 @@ import hashlib
 import os
 import re
 import time
+from pathlib import Path
 
 from op_tools._base.printing import say_once
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(path))
 
 
 def timestamp() -> str:

@@ -17,15 +17,15 @@ from torch.overrides import get_overridable_functions, resolve_name
 from op_tools._base.trees import Args, Kwargs, leaves
 
 
-def _words(text: str) -> frozenset[str]:
+def words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
 # ATen's schemas describe most functions. These lists cover the rest, and what schemas leave out.
-_CONVERSIONS = _words(
+_CONVERSIONS = words(
     "bfloat16 bool byte cdouble cfloat char double float half int long short type_as to"
 )
-_VALUE_READS = _words(
+_VALUE_READS = words(
     "item tolist equal allclose is_nonzero __bool__ __complex__ __contains__ __float__ __index__ "
     "__int__"
 )
@@ -33,18 +33,18 @@ _OPERATOR = re.compile(
     r"__([ri]?(add|sub|mul|matmul|div|truediv|floordiv|mod|pow|and|or|xor|lshift|rshift)"
     r"|eq|ne|lt|le|gt|ge|invert|reversed|getitem|setitem)__"
 )
-_OTHER_METHODS = _words("lu new_tensor to_sparse_coo unique")
-_BOOKKEEPING = _words(
+_OTHER_METHODS = words("lu new_tensor to_sparse_coo unique")
+_BOOKKEEPING = words(
     "backward _backward requires_grad_ retain_grad record_stream rename_ set_data from_file save "
     "_has_compatible_shallow_copy_type _make_dual _unpack_dual"
 )
-_TRANSFERS = _words(
+_TRANSFERS = words(
     "cpu cuda pin_memory type_as as_tensor asarray tensor _pack_padded_sequence "
     "_pad_packed_sequence"
 )
 _UNINITIALIZED = re.compile(r"(new_|_)?empty.*|resize_.*")
 _LAYOUT_BOUND = re.compile(r"as_strided.*|_reshape_alias.*")
-_DTYPE_BOUND = _words("nan_to_num nan_to_num_ nextafter nextafter_")
+_DTYPE_BOUND = words("nan_to_num nan_to_num_ nextafter nextafter_")
 _ALSO_RANDOM = re.compile(
     r"dropout\dd|gumbel_softmax|fractional_max_pool.*|(pca|svd)_lowrank|lobpcg"
     r"|(kaiming|xavier|trunc)_\w+_|orthogonal_|sparse_"
@@ -54,7 +54,7 @@ _DROPOUT_POSITIONS = {
     "scaled_dot_product_attention": (4, None),
     "multi_head_attention_forward": (10, 13),
 }
-_RECURRENT = _words("lstm gru rnn_tanh rnn_relu")
+_RECURRENT = words("lstm gru rnn_tanh rnn_relu")
 _COLLECTIVE = re.compile(r"torch\.distributed\.|_?c10d|symm_mem\.")
 
 

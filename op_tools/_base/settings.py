@@ -4,7 +4,7 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, get_type_hints
 
 import torch
 
@@ -35,6 +35,25 @@ _IN_DOUBLE = (
 _CASTS, _TOLERANCE = "OP_DTYPE_CAST_DICT", "AUTOCOMPARE_ERROR_TOLERANCE"
 _TO_DOUBLE = ",".join(f"torch.{t}->torch.float64" for t in ("float16", "bfloat16", "float32"))
 
+
+class Options(NamedTuple):
+    """What a tool's constructor may override, each with its variable, default and parser."""
+
+    output_dir: Annotated[str, "OP_TOOLS_OUTPUT_DIR", "op_tools_results", os.path.expanduser]
+    quiet: Annotated[bool, "OP_TOOLS_QUIET", "0", parsers.boolean]
+    stop_on_finding: Annotated[bool, "OP_TOOLS_STOP_ON_FINDING", "0", parsers.boolean]
+    include_cpu: Annotated[bool, "OP_TOOLS_INCLUDE_CPU", "0", parsers.boolean]
+    steps: Annotated[range | None, "OP_TOOLS_STEPS", "", parsers.steps]
+    print_stack: Annotated[bool, "OP_TOOLS_PRINT_STACK", "0", parsers.boolean]
+    cache_size: Annotated[int, "OP_TOOLS_MAX_CACHE_SIZE", "1000", parsers.count]
+    max_capture_bytes: Annotated[int, "OP_CAPTURE_MAX_BYTES", "8GiB", parsers.size]
+    max_capture_calls: Annotated[int | None, "OP_CAPTURE_MAX_CALLS", "", parsers.count]
+
+
+_OPTIONS = {
+    field: hint.__metadata__ for field, hint in get_type_hints(Options, include_extras=True).items()
+}
+
 # A test keeps scripts/ditorch_config.sh equal to this.
 DEFAULTS = {
     **{f"{stem}_LIST": ".*" for stem in _STEMS},
@@ -48,44 +67,9 @@ DEFAULTS = {
     f"{_TOLERANCE}_FLOAT32": "1e-5,1e-5",
     f"{_TOLERANCE}_FLOAT64": "1e-8,1e-8",
     f"LINEAR_{_TOLERANCE}_BFLOAT16": "1e-2,1e-2",
-    "OP_TOOLS_PRINT_STACK": "0",
-    "OP_TOOLS_MAX_CACHE_SIZE": "1000",
-    "OP_TOOLS_OUTPUT_DIR": "op_tools_results",
-    "OP_TOOLS_QUIET": "0",
-    "OP_TOOLS_STOP_ON_FINDING": "0",
-    "OP_TOOLS_INCLUDE_CPU": "0",
-    "OP_TOOLS_STEPS": "",
-    "OP_CAPTURE_MAX_BYTES": "8GiB",
-    "OP_CAPTURE_MAX_CALLS": "",
+    **{name: default for name, default, _ in _OPTIONS.values()},
 }
-
-
-class Options(NamedTuple):
-    """What a tool's constructor may override."""
-
-    output_dir: str
-    quiet: bool
-    stop_on_finding: bool
-    include_cpu: bool
-    steps: range | None
-    print_stack: bool
-    cache_size: int
-    max_capture_bytes: int
-    max_capture_calls: int | None
-
-
-_OPTIONS: dict[str, tuple[str, Callable[[str], Any]]] = {
-    "output_dir": ("OP_TOOLS_OUTPUT_DIR", os.path.expanduser),
-    "quiet": ("OP_TOOLS_QUIET", parsers.boolean),
-    "stop_on_finding": ("OP_TOOLS_STOP_ON_FINDING", parsers.boolean),
-    "include_cpu": ("OP_TOOLS_INCLUDE_CPU", parsers.boolean),
-    "steps": ("OP_TOOLS_STEPS", parsers.steps),
-    "print_stack": ("OP_TOOLS_PRINT_STACK", parsers.boolean),
-    "cache_size": ("OP_TOOLS_MAX_CACHE_SIZE", parsers.count),
-    "max_capture_bytes": ("OP_CAPTURE_MAX_BYTES", parsers.size),
-    "max_capture_calls": ("OP_CAPTURE_MAX_CALLS", parsers.count),
-}
-_PARSERS = dict(_OPTIONS.values())
+_PARSERS = {name: parser for name, _, parser in _OPTIONS.values()}
 _PER_OP = re.compile(rf"(?:\w+_)?{_CASTS}|((?:\w+_)?{_TOLERANCE})(?:_(\w+))?")
 
 
@@ -158,7 +142,7 @@ class Settings:
                     raise ValueError(
                         f"{other} and {spelling} are one setting, and differ. Keep one."
                     )
-        self.options = Options(**{f: self._first([name]) for f, (name, _) in _OPTIONS.items()})
+        self.options = Options(**{f: self._first([name]) for f, (name, *_) in _OPTIONS.items()})
 
     def op_list(self, name: str, on_use: Callable[[str], None] | None = None) -> OpList:
         return self._first([name], on_use)

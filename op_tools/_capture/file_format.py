@@ -1,4 +1,4 @@
-"""The files of a capture. They are ditorch's, with further keys that replay uses."""
+"""The files of a capture. They are ditorch's, with further keys that a rerun uses."""
 
 import io
 import json

@@ -26,7 +26,7 @@ def take_turn(group: str, op_name: str, options: Options) -> bool:
 
 
 def circumstances(call: Call) -> dict[str, Any]:
-    """What a replay must recreate besides the arguments."""
+    """What a rerun must recreate besides the arguments."""
     return {"grad_enabled": torch.is_grad_enabled(), "autocast": autocast_dtype(call.device)}
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from op_tools._base.ops import op_of
-from op_tools._engine.interception import originals
+from op_tools._engine.interception import unwrapped
 
 _TORCH_OWNERS = (
     "torch",
@@ -31,7 +31,7 @@ _TORCH_OWNERS = (
 def _follow(start: Any, path: Sequence[str]) -> Any:
     for attribute in path:
         start = getattr(start, attribute, None)
-    return originals.get(start, start) if inspect.isfunction(start) else start
+    return unwrapped(start)
 
 
 def find_op(name: str, modules: Sequence[str]) -> Callable[..., Any]:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from op_tools._base.ops import Op, _words
+from op_tools._base.ops import Op, words
 from op_tools._base.parsers import Tolerance
 from op_tools._base.tensors import is_ordinary, plain_values, storage_id
 from op_tools._base.trees import Args, Kwargs, is_tensor, tensors_in
@@ -32,7 +32,7 @@ _LONG_SUM = 1 << 16  # With more terms, some of the CPU's own float32 kernels dr
 # Odd numbers with well-mixed bits, one for each trial.
 _MULTIPLIERS = (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x14057B7EF767814F)
 # CUDA rounds these ops' limits and divisors to the tensor's dtype, which can move a step.
-_STEPPED = _words(
+_STEPPED = words(
     "eq ne lt le gt ge clamp clip clamp_min clamp_max hardtanh threshold _threshold hardshrink "
     "softshrink histc remainder fmod __mod__ __imod__ __rmod__"
 )
@@ -90,14 +90,14 @@ class Inquiry:
         if self.half:
             self._with_rounded_steps(doubts, self.half)
         if self.op.word in _STEPPED or self.op.word.removesuffix("_") in _STEPPED:
-            for doubt, value in self._run(doubts, self.precision.cast_to({})):
+            for doubt, value in self._run(doubts, self.precision._replace(casts={})):
                 doubt.allow(value)
         for multiplier in _MULTIPLIERS:
             self._with_moved_inputs(doubts, multiplier)
 
     def _in_float32(self, doubts: list[Doubt]) -> None:
         """It also has float32's default epsilons, and takes its side where a function jumps."""
-        for doubt, value in self._run(doubts, self.precision.cast_to(TO_SINGLE)):
+        for doubt, value in self._run(doubts, self.precision._replace(casts=TO_SINGLE)):
             doubt.allow(value)
 
     def _with_rounded_steps(self, doubts: list[Doubt], half: torch.dtype) -> None:

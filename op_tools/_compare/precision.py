@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 
 from op_tools._base.call import Call
-from op_tools._base.ops import Op, _words
+from op_tools._base.ops import Op, words
 from op_tools._base.parsers import CastMap
 from op_tools._base.trees import Args, Kwargs, tensors_in
 
@@ -17,11 +17,11 @@ TO_DOUBLE: CastMap = dict.fromkeys(REALS, torch.float64) | dict.fromkeys(
 )
 
 # These only move values. Their gradients are sums, where an element is read several times.
-_REPEATING = _words(
+_REPEATING = words(
     "__getitem__ broadcast_to embedding expand expand_as gather index_select take take_along_dim "
     "unfold"
 )
-_COPYING = _words("clone cpu cuda view_copy")
+_COPYING = words("clone cpu cuda view_copy")
 
 
 class Precision(NamedTuple):
@@ -29,9 +29,6 @@ class Precision(NamedTuple):
 
     casts: CastMap
     rounding: torch.dtype | None = None  # The device cast the inputs to this before it computed.
-
-    def cast_to(self, casts: CastMap) -> "Precision":
-        return Precision(casts, self.rounding)
 
 
 def precisions_for(

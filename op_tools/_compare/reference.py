@@ -65,7 +65,6 @@ class Reference:
     def __init__(
         self,
         call: Call,
-        function: Callable[..., Any],
         snapshot: Snapshot,
         precision: Precision,
         variation: Variation | None = None,
@@ -88,7 +87,7 @@ class Reference:
         if lookup:
             args, kwargs = lookup.cut(args, kwargs, self._converted)
         with torch._C._DisableAutocast(), _own_saved_tensors(), self._mode:
-            self.result = function(*args, **kwargs)
+            self.result = call.function(*args, **kwargs)
         self._products = products_of(call.op, self.args, self.result)
 
     def _arguments_with(self, tensors: list[Tensor]) -> tuple[Args, Kwargs]:

@@ -70,7 +70,7 @@ def _followed_base(tensor: Tensor) -> Tensor | None:
 
 
 # A gradient's position at a node, then the position of its tensor among the call's.
-_Route = tuple[int, int, _Window | None]
+_Link = tuple[int, int, _Window | None]
 _Inputs = list[tuple[int, _Window | None]]
 
 
@@ -98,7 +98,7 @@ class Boundary:
         """Has the call's listeners told of each backward pass. False if there can be none."""
         # Each thread numbers its own nodes, so an argument's number may be in the range by chance.
         new, edges = range(self._first_number, _next_sequence_number()), self._edges
-        entries: dict[_Node, list[_Route]] = {}
+        entries: dict[_Node, list[_Link]] = {}
         for index, product in enumerate(products):
             node, window = product.grad_fn, None
             if node is None:
@@ -117,8 +117,8 @@ class Boundary:
         watch = _Watch(call, len(products), self._count)
         nodes, seen = list(entries), set(entries)
         for node in nodes:
-            exits: list[_Route] = []
-            loops: list[_Route] = []
+            exits: list[_Link] = []
+            loops: list[_Link] = []
             for position, (following, slot) in enumerate(node.next_functions):
                 if following is None:
                     continue
@@ -132,11 +132,11 @@ class Boundary:
                 elif following not in seen and following._sequence_nr() in new:
                     seen.add(following)
                     nodes.append(following)
-            routes = entries.get(node)
-            if exits or loops or routes:
+            links = entries.get(node)
+            if exits or loops or links:
                 watch.node_count += 1
-                node.register_hook(functools.partial(watch.after, routes, exits, loops))
-            if routes and call.clock:
+                node.register_hook(functools.partial(watch.after, links, exits, loops))
+            if links and call.clock:
                 node.register_prehook(watch.before)
         return True
 
@@ -152,11 +152,11 @@ class Boundary:
         return self._leaves.get(id(node.variable)) if type(node) is _AccumulateGrad else None
 
 
-_Visit = tuple[list[_Route] | None, list[_Route], list[_Route], _Slots, _Slots, float]
+_Visit = tuple[list[_Link] | None, list[_Link], list[_Link], _Slots, _Slots, float]
 
 
 class _Watch:
-    """Under fallback, hooks of one pass run on two threads, so they only append."""
+    """Under `OpFallback`, hooks of one pass run on two threads, so they only append."""
 
     __slots__ = ("_call", "_input_count", "_output_count", "_starts", "_visits", "node_count")
 
@@ -174,9 +174,9 @@ class _Watch:
 
     def after(
         self,
-        entries: list[_Route] | None,
-        exits: list[_Route],
-        loops: list[_Route],
+        entries: list[_Link] | None,
+        exits: list[_Link],
+        loops: list[_Link],
         produced: _Slots,
         received: _Slots,
     ) -> None:
@@ -217,8 +217,8 @@ class _Watch:
             save_progress(self._call.op.name, self._call.tools)
 
 
-def _collect(totals: list[Tensor | None], routes: list[_Route], gradients: _Slots) -> None:
-    for position, index, window in routes:
+def _collect(totals: list[Tensor | None], links: list[_Link], gradients: _Slots) -> None:
+    for position, index, window in links:
         gradient = gradients[position]
         if gradient is None:
             continue

@@ -4,7 +4,8 @@ import contextlib
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -75,11 +76,11 @@ def _handle(tools: list["Tool"], op: Op, function: _Function, args: Args, kwargs
     follows_backward = prints_stack = False
     for tool in tools:
         if tool._accept(settings, op, device, args, kwargs):
-            call = call or Call(op, device, op.may_write(args, kwargs))
+            call = call or Call(op, function, device, op.may_write(args, kwargs))
             call.tools.append(tool._name)
             if tool._shows_location and not call.location:
                 call.location = users_line()
-            proceed = functools.partial(tool._forward, call, function, proceed)
+            proceed = functools.partial(tool._forward, call, proceed)
             follows_backward |= tool._follows_backward
             prints_stack |= tool._options.print_stack
     if call is None:
@@ -156,8 +157,8 @@ _local = _Local()
 def _stay_on_in_backward() -> None:
     """PyTorch takes a mode off while it handles `backward`, and so for the whole pass.
 
-    Checkpointing would then recompute without fallback and casts, and Python autograd functions
-    would go unseen. Only the engine's entry lies past the last dispatch to modes.
+    Checkpointing would then recompute without the tools' moves and casts, and Python autograd
+    functions would go unseen. Only the engine's entry lies past the last dispatch to modes.
     """
     run_engine = torch.autograd._engine_run_backward
 
@@ -213,30 +214,29 @@ def stop(tool: "Tool") -> bool:
     return True
 
 
-@contextlib.contextmanager
-def _stack_as(modes: list[Any]) -> Iterator[None]:
-    before = _get_current_function_mode_stack()
-    _set_stack(modes)
-    try:
-        yield
-    finally:
-        _set_stack(before)
-
-
 def call_with(
     extra: Sequence["Tool"], op: Op, function: _Function, args: Args, kwargs: Kwargs
 ) -> Any:
     """Makes one call under the `extra` tools, together with the thread's where it is an op."""
-    mode = _current_mode()
-    if mode is None or op.is_foreign:
+    if op.is_foreign or _current_mode() is None:
         # The thread's tools see the ops inside a foreign function instead.
         return _handle(_in_order(extra), op, function, args, kwargs)
-    with _stack_as([other for other in _get_current_function_mode_stack() if other is not mode]):
-        return _handle(_in_order([*mode.tools, *extra]), op, function, args, kwargs)
+    return call_as_one_op(op, function, args, kwargs, extra)
 
 
-def call_as_one_op(op: Op, function: _Function, args: Args, kwargs: Kwargs) -> Any:
+def call_as_one_op(
+    op: Op, function: _Function, args: Args, kwargs: Kwargs, extra: Sequence["Tool"] = ()
+) -> Any:
     """Makes a call that the thread's tools see as a whole, even if the function is foreign."""
-    mode = _current_mode()
-    with _stack_as([other for other in _get_current_function_mode_stack() if other is not mode]):
-        return _handle(mode.tools if mode else [], op, function, args, kwargs)
+    mode, stack = _current_mode(), _get_current_function_mode_stack()
+    tools = _in_order([*mode.tools, *extra] if mode else extra)
+    _set_stack([other for other in stack if other is not mode])
+    try:
+        return _handle(tools, op, function, args, kwargs)
+    finally:
+        _set_stack(stack)
+
+
+def unwrapped(value: Any) -> Any:
+    """The function inside a wrapper of `apply_feature`'s. Anything else stays as it is."""
+    return originals.get(value, value) if isinstance(value, FunctionType) else value

@@ -27,9 +27,7 @@ _predictions: dict[tuple[Any, ...], list[torch.dtype]] = {}
 logging.getLogger(FakeTensorMode.__module__).addFilter(lambda _: not thread.is_busy)
 
 
-def predicted_dtypes(
-    call: Call, function: Callable[..., Any], args: Args, kwargs: Kwargs
-) -> list[torch.dtype]:
+def predicted_dtypes(call: Call, args: Args, kwargs: Kwargs) -> list[torch.dtype]:
     """For each tensor of the result, by a run on fake tensors. Empty if that cannot tell.
 
     Promotion is not enough: autocast has its own rules, and a norm keeps its input's dtype.
@@ -41,7 +39,7 @@ def predicted_dtypes(
     if (dtypes := _predictions.get(key)) is None:
         if len(_predictions) >= _PREDICTIONS_KEPT:
             _predictions.clear()
-        dtypes = _predictions[key] = _run_on_fakes(function, args, kwargs)
+        dtypes = _predictions[key] = _run_on_fakes(call.function, args, kwargs)
     return dtypes
 
 

@@ -21,6 +21,10 @@ from op_tools._base.trees import Args, Kwargs, map_tensors, tensors_in
 Convert = Callable[[Tensor], Tensor]
 
 
+def takes_stand_ins(op: Op, args: Args, kwargs: Kwargs) -> bool:
+    return op.is_repeatable and not (op.only_views(args) or op.chooses_device(args, kwargs))
+
+
 class _StandIn:
     def __init__(self, original: Tensor, copy: Tensor) -> None:
         self.original, self.copy = original, copy

@@ -2,7 +2,6 @@
 
 import functools
 import os
-from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
 import torch
@@ -31,7 +30,7 @@ _Self = TypeVar("_Self", bound="Tool")
 Tallies = tuple[OpResult, OpResult]
 
 # Outermost first. A tool sees the work of those after it as the op's, so a comparison shows what
-# fallback has cured, and no check counts towards a time.
+# running on the CPU has cured, and no check counts towards a time.
 _NESTING = (
     "dump_op_args",
     "op_capture",
@@ -83,10 +82,8 @@ class Tool:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    def _forward(
-        self, call: Call, function: Callable[..., Any], proceed: Proceed, args: Args, kwargs: Kwargs
-    ) -> Any:
-        """Runs the op by `proceed`. `function` is the op with no tool around it."""
+    def _forward(self, call: Call, proceed: Proceed, args: Args, kwargs: Kwargs) -> Any:
+        """Runs the op by `proceed`. `call.function` is the op with no tool around it."""
         raise NotImplementedError
 
     def _can_handle(self, op: Op, args: Args, kwargs: Kwargs) -> bool:

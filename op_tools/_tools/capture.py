@@ -1,5 +1,4 @@
 import functools
-from collections.abc import Callable
 from typing import Any
 
 from op_tools._base.call import Call, Gradients, Proceed, products_of
@@ -10,7 +9,7 @@ from op_tools._engine.tool import Tool
 
 
 class OpCapture(Tool):
-    """Saves each call's arguments, results and gradients, for replay."""
+    """Saves each call's arguments, results and gradients, for a rerun."""
 
     _name, _stem = "op_capture", "OP_CAPTURE"
     _follows_backward = True
@@ -18,11 +17,9 @@ class OpCapture(Tool):
     def _can_handle(self, op: Op, args: Args, kwargs: Kwargs) -> bool:
         return take_turn(self._name, op.name, self._options)
 
-    def _forward(
-        self, call: Call, function: Callable[..., Any], proceed: Proceed, args: Args, kwargs: Kwargs
-    ) -> Any:
+    def _forward(self, call: Call, proceed: Proceed, args: Args, kwargs: Kwargs) -> Any:
         folder = CaptureFolder(call, self._output_dir, self._options)
-        # First, so that an op which crashes the process can be replayed.
+        # First, so that an op which crashes the process can be rerun.
         is_saved = folder.save("input", args, kwargs, **circumstances(call))
         result = proceed(args, kwargs)
         if is_saved:

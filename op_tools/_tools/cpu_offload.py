@@ -1,7 +1,6 @@
 import contextlib
 import functools
 import re
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,7 +12,7 @@ from op_tools._base.ops import Op
 from op_tools._base.printing import argument_rows, argument_table, say, say_once
 from op_tools._base.trees import Args, Kwargs, leaves, tensors_in
 from op_tools._engine.result_dtypes import predicted_dtypes, restoring_dtypes
-from op_tools._engine.stand_ins import StandIns
+from op_tools._engine.stand_ins import StandIns, takes_stand_ins
 from op_tools._engine.tool import Tool
 
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32}
@@ -27,7 +26,7 @@ class OpFallback(Tool):
     _moves_random_ops = False
 
     def _can_handle(self, op: Op, args: Args, kwargs: Kwargs) -> bool:
-        if not op.is_repeatable or op.only_views(args) or op.chooses_device(args, kwargs):
+        if not takes_stand_ins(op, args, kwargs):
             return False
         if (device := named_device(args, kwargs)) and device.type in ("cpu", "meta"):
             return False
@@ -38,13 +37,11 @@ class OpFallback(Tool):
         has_generator = any(isinstance(x, torch.Generator) for x in leaves((args, kwargs)))
         return (is_named or self._moves_random_ops) and not has_generator
 
-    def _forward(
-        self, call: Call, function: Callable[..., Any], proceed: Proceed, args: Args, kwargs: Kwargs
-    ) -> Any:
+    def _forward(self, call: Call, proceed: Proceed, args: Args, kwargs: Kwargs) -> Any:
         has_halves = any(tensor.dtype in _WIDER for tensor in tensors_in((args, kwargs)))
         # The CPU's autocast has other rules than the device's, and keeps fewer ops in float32.
         is_autocast = autocast_dtype(call.device) is not None
-        predicted = predicted_dtypes(call, function, args, kwargs) if is_autocast else []
+        predicted = predicted_dtypes(call, args, kwargs) if is_autocast else []
         casts = _WIDER if has_halves and set(predicted) == {torch.float32} else {}
         while True:
             stand_ins = StandIns(call.op, args, kwargs, functools.partial(_to_cpu, casts))
@@ -68,7 +65,7 @@ class OpFallback(Tool):
 
         device = named_device(args, kwargs) or call.device
         if casts and not predicted:
-            predicted = predicted_dtypes(call, function, args, kwargs)
+            predicted = predicted_dtypes(call, args, kwargs)
         narrow = restoring_dtypes((args, kwargs), casts, cpu_result, predicted)
         result = stand_ins.finish(cpu_result, lambda tensor: narrow(tensor).to(device), proceed)
         if not self._options.quiet:

@@ -1,5 +1,4 @@
 import contextlib
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ from op_tools._base.parsers import CastMap
 from op_tools._base.printing import say, table
 from op_tools._base.trees import Args, Kwargs, is_tensor, labelled, tensors_in
 from op_tools._engine.result_dtypes import COMPLEX_OF, predicted_dtypes, restoring_dtypes
-from op_tools._engine.stand_ins import StandIns
+from op_tools._engine.stand_ins import StandIns, takes_stand_ins
 from op_tools._engine.tool import Tool
 
 
@@ -39,16 +38,12 @@ class OpDtypeCast(Tool):
     _waits_for_device = False
 
     def _can_handle(self, op: Op, args: Args, kwargs: Kwargs) -> bool:
-        if not op.is_repeatable or op.only_views(args) or op.chooses_device(args, kwargs):
-            return False
-        return not op.fixes_dtype(args, kwargs)
+        return takes_stand_ins(op, args, kwargs) and not op.fixes_dtype(args, kwargs)
 
-    def _forward(
-        self, call: Call, function: Callable[..., Any], proceed: Proceed, args: Args, kwargs: Kwargs
-    ) -> Any:
+    def _forward(self, call: Call, proceed: Proceed, args: Args, kwargs: Kwargs) -> Any:
         casts = casts_for(self, call.op, args, kwargs)
         lowered = autocast_dtype(call.device)
-        predicted = predicted_dtypes(call, function, args, kwargs) if casts or lowered else []
+        predicted = predicted_dtypes(call, args, kwargs) if casts or lowered else []
         precision: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
         if lowered in predicted and (target := self._cast_map(call.op.word).get(lowered)):
             # Autocast would run the op in the very dtype that the map replaces.

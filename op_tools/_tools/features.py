@@ -14,7 +14,7 @@ from torch.utils._device import _device_constructors
 from op_tools._base.call import thread
 from op_tools._base.ops import Op, name_of, op_of
 from op_tools._base.printing import say
-from op_tools._engine.interception import call_with, originals
+from op_tools._engine.interception import call_with, originals, unwrapped
 from op_tools._engine.tool import Tool
 from op_tools._results import Results
 from op_tools._results.process import flush_logs
@@ -103,13 +103,9 @@ def _resolve(name: str) -> Any:
         raise ValueError(f"apply_feature cannot find {name!r}: {error}") from None
 
 
-def _unwrapped(function: Any) -> Any:
-    return originals.get(function, function) if inspect.isfunction(function) else function
-
-
 def _targets(item: Any) -> list[_Target]:
     name = item.strip() if isinstance(item, str) else None
-    found = _unwrapped(item if name is None else _resolve(name))
+    found = unwrapped(item if name is None else _resolve(name))
     if isinstance(found, (types.ModuleType, type)):
         return _members(found)
     if not callable(found):
@@ -119,7 +115,7 @@ def _targets(item: Any) -> list[_Target]:
         raise ValueError(f"{op.name} computes nothing, so no tool handles it.")
     if name is None:
         name = f"torch.ops.{op.name}" if hasattr(found, "_op") else op.name
-        if "<" in name or _unwrapped(_resolve(name)) != found:
+        if "<" in name or unwrapped(_resolve(name)) != found:
             raise ValueError(
                 f"{name} cannot be replaced, since it is not an attribute of a module or a class. "
                 "Give the dotted name by which the program calls it."
@@ -135,7 +131,7 @@ def _members(owner: types.ModuleType | type) -> list[_Target]:
     home = owner.__module__ if isinstance(owner, type) else owner.__name__
     targets = []
     for attribute in dir(owner):
-        member = _unwrapped(inspect.getattr_static(owner, attribute, None))
+        member = unwrapped(inspect.getattr_static(owner, attribute, None))
         member = member.__func__ if isinstance(member, (staticmethod, classmethod)) else member
         if not inspect.isroutine(member) or not callable(member):
             continue
@@ -155,7 +151,7 @@ def _members(owner: types.ModuleType | type) -> list[_Target]:
 def _patch(target: _Target, applied: AppliedFeature, condition: _Condition | None) -> None:
     stored = inspect.getattr_static(*target, None) or getattr(*target)
     is_decorated = isinstance(stored, (staticmethod, classmethod))
-    function = _unwrapped(stored.__func__ if is_decorated else stored)
+    function = unwrapped(stored.__func__ if is_decorated else stored)
     wrapper = _wrap(function, applied, condition)
     originals[wrapper] = function
     _patches[target] = _Patch(applied, wrapper, vars(target.owner).get(target.attribute))

@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from typing import Any
 
 from op_tools._base.call import Call, Proceed
@@ -13,9 +12,7 @@ class OpObserve(Tool):
     _name, _stem = "dump_op_args", "OP_OBSERVE"
     _waits_for_device = False
 
-    def _forward(
-        self, call: Call, function: Callable[..., Any], proceed: Proceed, args: Args, kwargs: Kwargs
-    ) -> Any:
+    def _forward(self, call: Call, proceed: Proceed, args: Args, kwargs: Kwargs) -> Any:
         rows = self._input_rows(call, args, kwargs)
         result = proceed(args, kwargs)
         if not self._options.quiet:

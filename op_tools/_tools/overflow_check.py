@@ -1,7 +1,7 @@
 import cmath
 import enum
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -73,9 +73,7 @@ class OpOverflowCheck(Tool):
     _name, _stem = "overflow_check", "OP_OVERFLOW_CHECK"
     _follows_backward = _makes_findings = True
 
-    def _forward(
-        self, call: Call, function: Callable[..., Any], proceed: Proceed, args: Args, kwargs: Kwargs
-    ) -> Any:
+    def _forward(self, call: Call, proceed: Proceed, args: Args, kwargs: Kwargs) -> Any:
         op, is_quiet = call.op, self._options.quiet
         rows = self._input_rows(call, args, kwargs)
         statistics = [] if is_quiet else _statistics(f"{op.name} input", args, kwargs)

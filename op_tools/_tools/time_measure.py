@@ -1,11 +1,10 @@
 import functools
 import os
-from collections.abc import Callable
 from typing import Any
 
 from op_tools._base.call import Call, Gradients, Proceed
-from op_tools._base.describe import arguments_cell, text_cell
-from op_tools._base.devices import clock_of
+from op_tools._base.cells import arguments_cell, text_cell
+from op_tools._base.clock import clock_of
 from op_tools._base.printing import argument_rows, argument_table, gradient_rows, say, table
 from op_tools._base.settings import Settings
 from op_tools._base.trees import Args, Kwargs
@@ -72,9 +71,7 @@ class OpTimeMeasure(Tool):
         super()._adopt(settings)
         self._log = csv_log(os.path.join(self._output_dir, LOG_NAME), COLUMNS, _SHOWN)
 
-    def _forward(
-        self, call: Call, function: Callable[..., Any], proceed: Proceed, args: Args, kwargs: Kwargs
-    ) -> Any:
+    def _forward(self, call: Call, proceed: Proceed, args: Args, kwargs: Kwargs) -> Any:
         name, is_shown = call.op.name, not self._options.quiet
         rows = self._input_rows(call, args, kwargs) if is_shown else []
         inputs = arguments_cell(args, kwargs)

@@ -132,7 +132,7 @@ def test_tool_keeps_no_tensor_alive(kind):
 def test_memory_does_not_grow_with_calls_or_findings(monkeypatch):
     """tests/long has the million calls."""
     monkeypatch.setattr("op_tools._results._FINDINGS_KEPT", 10)
-    monkeypatch.setattr("op_tools._base.describe._CELLS_KEPT", 4)
+    monkeypatch.setattr("op_tools._base.cells._CELLS_KEPT", 4)
     x, tools = values(2, requires_grad=True), [k(quiet=True, max_capture_calls=1) for k in TOOLS]
 
     def live_objects_after(steps):

@@ -10,7 +10,6 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 import op_tools
-from op_tools._base import devices
 from tests.op_tools.support import Fault, values
 
 aten = torch.ops.aten
@@ -38,7 +37,9 @@ def test_report_shows_mismatches_the_first_overflow_and_a_time_chart(
     browser, tmp_path, monkeypatch
 ):
     now = [1.0]
-    monkeypatch.setattr(devices, "time", types.SimpleNamespace(perf_counter=lambda: now[0]))
+    monkeypatch.setattr(
+        "op_tools._base.clock.time", types.SimpleNamespace(perf_counter=lambda: now[0])
+    )
     monkeypatch.setattr(sys, "argv", ["train.py", MARKUP])
 
     def taking(seconds):

@@ -12,7 +12,6 @@ import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
 from op_tools import OpTimeMeasure
-from op_tools._base import devices
 from tests.op_tools.support import RESULTS, Fault, table_rows, timed, values
 from tests.support.processes import forked_code
 
@@ -23,7 +22,9 @@ aten = torch.ops.aten
 def taking(monkeypatch):
     """Makes an ATen op take so many seconds."""
     now = [time.perf_counter()]
-    monkeypatch.setattr(devices, "time", types.SimpleNamespace(perf_counter=lambda: now[0]))
+    monkeypatch.setattr(
+        "op_tools._base.clock.time", types.SimpleNamespace(perf_counter=lambda: now[0])
+    )
     return lambda op, seconds: Fault(op, lambda *_: now.append(now.pop() + seconds))
 
 

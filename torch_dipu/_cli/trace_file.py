@@ -5,10 +5,8 @@ import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from torch_dipu import _C
+from torch_dipu import _C
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _PAGING_KEY = "expandable_segments"
@@ -27,7 +25,7 @@ class Refusal:
 @dataclass(frozen=True)
 class Recorded:
     path: Path
-    trace: "_C.Trace"
+    trace: _C.Trace
     refusals: list[Refusal]
     is_cut_short: bool
 
@@ -54,8 +52,6 @@ class Recorded:
 
 def read(path: Path) -> Recorded:
     """Raises OSError, EOFError, ValueError or zlib.error for a file that is no trace."""
-    from torch_dipu import _C
-
     text, cut = _decompress(path.read_bytes())
     try:
         trace = _C.Trace(text)

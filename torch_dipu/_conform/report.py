@@ -16,10 +16,10 @@ _OUTPUT_LINES_SHOWN = 10
 
 # The groups that a chip gains from, most useful first.
 _GAINS = {
-    "streams": "the host queues work instead of waiting for each op",
-    "pinned": "copies to and from the host overlap other work",
+    "streams": "the CPU queues work instead of waiting for each op",
+    "pinned": "copies to and from the CPU overlap other work",
     "collectives": "process groups stay on the devices instead of using Gloo",
-    "peers": "copies between devices skip the host",
+    "peers": "copies between devices skip the CPU",
     "virtual_memory": "the cache fragments less",
     "rows": "a strided tensor is copied in one call",
     "memory_export": "processes share tensors instead of copying them",

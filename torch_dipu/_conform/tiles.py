@@ -1,4 +1,4 @@
-"""The tiled formats, by padding, reshaping and permuting on the CPU, apart from the core's own."""
+"""The tilings, by padding, reshaping and permuting on the CPU, apart from the core's own."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""A vendor's conversions to and from its tiled formats."""
+"""A vendor's conversions to and from its tilings."""
 
 import itertools
 from collections.abc import Sequence
@@ -22,12 +22,12 @@ _SHAPES: dict[str, Sequence[Sequence[int]]] = {
 }
 
 
-def _try_conversion(format: NativeMemoryFormat, dtype: torch.dtype, shape: Sequence[int]) -> None:
-    case = f"a {dtype} tensor of shape {shape} to {format.name}"
+def _try_conversion(tiling: NativeMemoryFormat, dtype: torch.dtype, shape: Sequence[int]) -> None:
+    case = f"a {dtype} tensor of shape {shape} to {tiling.name}"
     tell("doing", f"converting {case}")
     values = torch.randint(1, 100, shape).to(dtype)
-    tiled = native_memory_format_cast(values.cuda(), format)
-    if not torch.equal(get_native_storage(tiled).cpu(), TILES[format.name](values)):
+    tiled = native_memory_format_cast(values.cuda(), tiling)
+    if not torch.equal(get_native_storage(tiled).cpu(), TILES[tiling.name](values)):
         raise VerdictError(
             "differs", f"converting {case} gave other tiles, or padding that is not 0"
         )
@@ -36,16 +36,16 @@ def _try_conversion(format: NativeMemoryFormat, dtype: torch.dtype, shape: Seque
 
 
 def check_conversions(offered: Sequence[Sequence[str]]) -> str:
-    """`offered` has the numbers of each format and dtype that the vendor supports."""
-    pairs = [(NativeMemoryFormat(int(format)), _DTYPES[int(dtype)]) for format, dtype in offered]
+    """`offered` has the numbers of each tiling and dtype that the vendor supports."""
+    pairs = [(NativeMemoryFormat(int(tiling)), _DTYPES[int(dtype)]) for tiling, dtype in offered]
 
     def convert_all() -> None:
-        for format, dtype in pairs:
-            if dtype.itemsize > 1 or format == NativeMemoryFormat.FRACTAL_NZ:
-                for shape in _SHAPES[format.name]:
-                    _try_conversion(format, dtype, shape)
+        for tiling, dtype in pairs:
+            if dtype.itemsize > 1 or tiling == NativeMemoryFormat.FRACTAL_NZ:
+                for shape in _SHAPES[tiling.name]:
+                    _try_conversion(tiling, dtype, shape)
 
     launches = _C.launches_of(convert_all)
     if not any(launch["kind"] == "kernel" for launch in launches):
-        raise VerdictError("absent", "it leaves every conversion to the host")
-    return ", ".join(format.name for format, _ in itertools.groupby(pair[0] for pair in pairs))
+        raise VerdictError("absent", "it leaves every conversion to the CPU")
+    return ", ".join(tiling.name for tiling, _ in itertools.groupby(pair[0] for pair in pairs))

@@ -27,7 +27,7 @@ def _refuse_export() -> NoReturn:
 def _refuse_import() -> NoReturn:
     raise BufferError(
         f"dipu's vendor {_C.vendor().name} is the CUDA device, and cannot use an NVIDIA GPU's "
-        "memory. Copy the array to the host first, or set DIPU_MOCK_CUDA=false to use both."
+        "memory. Copy the array to the CPU first, or set DIPU_MOCK_CUDA=false to use both."
     )
 
 

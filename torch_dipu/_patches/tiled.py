@@ -83,7 +83,7 @@ def _replacements() -> list[Replacement]:
         row("torch.Tensor.__dlpack__", _refuse_address, by_address),
         row("torch.to_dlpack", _refuse_address, by_address),
         row("torch.utils.dlpack.to_dlpack", _refuse_address, by_address),
-        Replacement("torch.UntypedStorage.clone", _clone_storage, "A deep copy keeps the format."),
+        Replacement("torch.UntypedStorage.clone", _clone_storage, "A deep copy keeps the tiling."),
         Replacement("torch.autograd._make_grads", _make_grads, "Derivatives view their gradients."),
     ]
 

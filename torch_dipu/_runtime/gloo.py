@@ -41,7 +41,7 @@ def _device_on_interface(pattern: str) -> Any:
 
 
 def _address_towards(store: dist.Store) -> str | None:
-    """This machine's address on its route to the store, unless that is the loopback."""
+    """This machine's address towards the store, unless that is the loopback."""
     while isinstance(store, dist.PrefixStore):
         store = store.underlying_store
     if not isinstance(store, dist.TCPStore):
@@ -51,7 +51,7 @@ def _address_towards(store: dist.Store) -> str | None:
             store.host, store.port, socket.AF_INET, socket.SOCK_DGRAM
         )[0]
         with socket.socket(family, kind) as probe:
-            probe.connect(where)  # This only looks up the route, and sends nothing.
+            probe.connect(where)  # This only picks the interface, and sends nothing.
             address = probe.getsockname()[0]
     except OSError:
         return None

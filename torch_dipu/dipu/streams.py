@@ -62,7 +62,7 @@ def is_current_stream_capturing() -> bool:
 
 @unless_mocked
 def set_sync_debug_mode(debug_mode: int | str) -> None:
-    """Warns of the calls that make the host wait on CUDA, or makes them raise."""
+    """Warns of the calls that make the CPU wait on CUDA, or makes them raise."""
     mode = _SYNC_DEBUG_MODES.get(debug_mode, -1) if isinstance(debug_mode, str) else debug_mode
     if mode not in _SYNC_DEBUG_MODES.values():
         raise RuntimeError(

@@ -1,4 +1,4 @@
-/* The dipu vendor "@NAME@". The host's memory stands in for the chip's, so that it works as it is.
+/* The dipu vendor "@NAME@". CPU memory stands in for the chip's, so that it works as it is.
  * Replace each part marked "Driver:" with a call to yours. dipu/vendor.h has the rules. */
 #include "dipu/vendor.h"
 
@@ -44,7 +44,7 @@ static DipuStatus allocate(int32_t device, size_t bytes, void** address, DipuErr
   *address = aligned_alloc(kAlignment, (bytes + kAlignment - 1) / kAlignment * kAlignment);
   if (*address != NULL) return DIPU_OK;
   used_memory[device] -= bytes;
-  return fail(DIPU_OUT_OF_MEMORY, error, "the host has no memory left");
+  return fail(DIPU_OUT_OF_MEMORY, error, "the CPU has no memory left");
 }
 
 static DipuStatus release(int32_t device, void* address, size_t bytes, DipuError* error) {
