@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import op_tools
 
+JOBS = Path(__file__).with_name("jobs")
 RESULTS = Path("op_tools_results")
 TOOLS = [
     op_tools.OpCapture,

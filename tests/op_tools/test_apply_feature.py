@@ -7,6 +7,7 @@ import torch.nn.functional as F
 
 import op_tools
 from op_tools import apply_feature
+from tests.op_tools import layers
 from tests.op_tools.support import Fault, found, handled, values
 
 FEATURES = [
@@ -18,30 +19,6 @@ FEATURES = [
     "overflow_check",
     "measure_op_time",
 ]
-LAYERS = """
-from os.path import join
-
-def twice(x):
-    return x.neg().neg() * 2
-
-class Scale:
-    factor = 3
-
-    def apply(self, x):
-        return x * self.factor
-
-    @staticmethod
-    def halve(x):
-        return x / 2
-"""
-
-
-@pytest.fixture
-def layers(tmp_path, monkeypatch):
-    (tmp_path / "layers.py").write_text(LAYERS)
-    monkeypatch.syspath_prepend(tmp_path)
-    yield __import__("layers")
-    del sys.modules["layers"]
 
 
 @pytest.mark.parametrize("feature", FEATURES)
@@ -114,24 +91,30 @@ def test_feature_combines_with_a_context_and_each_sees_the_call_once(name):
     assert len(found(tool)) == 1 and found(tool)[0][0] != name
 
 
-def test_module_stands_for_its_own_functions(layers):
+def test_module_stands_for_its_own_functions():
     x = values(2)
     with apply_feature([layers, layers.Scale, F], "dump_op_args") as applied:
         layers.twice(x), layers.Scale().apply(x), layers.Scale().halve(x), F.gelu(x)
         assert layers.join.__module__ == "posixpath" and not hasattr(layers.join, "__wrapped__")
     assert set(handled(applied)) == {
-        "layers.twice",
-        "layers.Scale.apply",
-        "layers.Scale.halve",
+        "tests.op_tools.layers.twice",
+        "tests.op_tools.layers.Scale.apply",
+        "tests.op_tools.layers.Scale.halve",
         "torch.nn.functional.gelu",
     }
 
 
-def test_own_function_is_compared_as_a_whole(layers):
+def test_own_function_is_compared_as_a_whole():
     x = values(2, requires_grad=True)
-    with Fault(torch.ops.aten.mul), apply_feature("layers.twice", "autocompare") as applied:
+    with (
+        Fault(torch.ops.aten.mul),
+        apply_feature("tests.op_tools.layers.twice", "autocompare") as applied,
+    ):
         layers.twice(x).sum().backward()
-    assert found(applied) == [("layers.twice", "forward"), ("layers.twice", "backward")]
+    assert found(applied) == [
+        ("tests.op_tools.layers.twice", "forward"),
+        ("tests.op_tools.layers.twice", "backward"),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -9,45 +9,34 @@ import textwrap
 from pathlib import Path
 
 import pytest
+import torch
 
-from tests.op_tools.support import RESULTS, compared, timed
+import op_tools
+from tests.op_tools.support import JOBS, RESULTS, compared, timed
 from tests.support.processes import ROOT, dipu, forked_code, python_code
+from tests.support.set_ups import HOST, slow
 
 
-def script(code):
-    Path("job.py").write_text(textwrap.dedent(code))
+def script(line):
+    Path("job.py").write_text(line)
     return "job.py"
 
 
 def test_findings_give_a_summary_a_report_and_status_3():
-    job = script("""
-        import threading, torch
-        x = torch.ones(2, device="cuda")
-        worker = threading.Thread(target=lambda: x / 0)
-        worker.start()
-        worker.join()
-        print("finished")
-    """)
+    job = JOBS / "overflows_on_a_thread.py"
     flags = ["--tool", " Overflow-Check, time ,", "--quiet", "--output-dir", "my results"]
     result = dipu("run", *flags, job, check=False)
     assert result.returncode == 3
     before, summary = result.stdout.split("op_tools summary")
     assert before.endswith("finished\n") and "|" not in before
-    assert re.search(r"\| torch\.Tensor\.div .*job\.py:4", summary)
+    assert re.search(r"\| torch\.Tensor\.div .*on_a_thread\.py:6", summary)
     assert "measure_op_time: 2 calls of 2 ops" in summary
     (report,) = Path("my results").glob("report_*.html")
     assert "The first overflow" in report.read_text()
 
 
 def test_clean_run_succeeds_whatever_the_script_imports_first():
-    job = script("""
-        import ditorch, torch, op_tools
-        x = torch.ones(4, 4, device="cuda", requires_grad=True)
-        loader = torch.utils.data.DataLoader(torch.ones(8, 4), batch_size=4, num_workers=1)
-        for batch in loader:
-            (batch.cuda() @ x).sum().backward()
-        print(ditorch.adapter.arch, ditorch.adapter.framework.__name__)
-    """)
+    job = JOBS / "imports_ditorch_first.py"
     text = dipu("run", "--tool", "autocompare", job, DIPU_VENDOR="sim").stdout
     assert re.match(r"ditorch: SIM torch_dipu:\d[\d.]+ pid: \d+\n", text)
     assert "\nSIM torch_dipu\n" in text
@@ -56,34 +45,19 @@ def test_clean_run_succeeds_whatever_the_script_imports_first():
 
 
 def test_child_of_a_fork_server_writes_its_results():
-    job = script("""
-        import multiprocessing
-
-        def work():
-            torch.ones(2, device="cuda").neg()
-
-        if __name__ == "__main__":
-            multiprocessing.set_forkserver_preload([])
-            child = multiprocessing.get_context("forkserver").Process(target=work)
-            child.start()
-            child.join()
-        else:
-            import torch
-    """)
+    job = JOBS / "uses_a_fork_server.py"
     text = dipu("run", "--tool", "time_measure", "--quiet", job).stdout
     assert text.count("measure_op_time: 2 calls of 2 ops") == 1
     assert [row["name"] for row in timed()] == ["torch.ones", "torch.Tensor.neg"]
 
 
 def test_stop_shows_the_scripts_line():
-    job = script("""
-        import torch_dipu, torch
-        logs = torch.zeros(2, device="cuda").log()
-        print("went on")
-    """)
+    job = JOBS / "takes_the_log_of_zero.py"
     result = dipu("run", "--tool", "overflow_check", "--stop", job, check=False)
     assert result.returncode == 1
-    assert re.search(r"BadOpError: .*Tensor\.log.*\n.*job\.py:3 <module>: logs =", result.stderr)
+    assert re.search(
+        r"BadOpError: .*Tensor\.log.*\n.*of_zero\.py:6 <module>: logs =", result.stderr
+    )
     assert "went on" not in result.stdout
 
 
@@ -119,7 +93,7 @@ def test_signal_reaches_the_script():
 
 
 def test_script_gets_each_signal_once_whether_or_not_its_group_did():
-    job = ROOT / "tests" / "op_tools" / "lists_signals.py"
+    job = JOBS / "lists_signals.py"
     command = [sys.executable, "-m", "torch_dipu", "run", "--tool", "observe", job]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, text=True, start_new_session=True
@@ -145,25 +119,26 @@ def test_script_gets_each_signal_once_whether_or_not_its_group_did():
     [("DITORCH_SHOW_DEVICE_AS_CUDA", "0", "cuda"), ("DITORCH_DISABLE_MOCK", "1", "dipu")],
 )
 def test_ditorchs_modes_work_with_the_tools(variable, value, device):
-    code = f"""
-        import pathlib, ditorch, torch, op_tools
+    def program():
+        import ditorch
+
         with op_tools.OpCapture(), op_tools.OpAutoCompare(), op_tools.OpTimeMeasure():
-            x = torch.ones(2, device={device!r}, requires_grad=True)
+            x = torch.ones(2, device=device, requires_grad=True)
             with op_tools.OpFallback():
-                y = (x * torch.ones(2).to({device!r})).exp() + torch.ones(2, device={device!r})
+                y = (x * torch.ones(2).to(device)).exp() + torch.ones(2, device=device)
             y.sum().backward()
         assert y.device.type == x.grad.device.type == "dipu"
-        counts = {{tool: results.calls for tool, results in op_tools.results().items()}}
+        counts = {tool: results.calls for tool, results in op_tools.results().items()}
         assert counts == dict(op_capture=7, autocompare=7, measure_op_time=7, fallback=4), counts
         assert not any(op.unchecked for op in op_tools.results()["autocompare"].ops)
-        for path in pathlib.Path().rglob("input.pth"):
+        for path in Path().rglob("input.pth"):
             runner = op_tools.op_runner.OpRunner(path.parent)
             assert runner.run_forward().device.type == "dipu"
             runner.run_backward()
             assert not runner.differences()
         raise SystemExit(op_tools.exit_status())
-    """
-    text = forked_code(code, OP_TOOLS_QUIET=1, **{variable: value}).stdout
+
+    text = HOST.call(program, imports_dipu=False, OP_TOOLS_QUIET=1, **{variable: value}).stdout
     assert text.startswith("ditorch: HOST") == (variable != "DITORCH_DISABLE_MOCK")
 
 
@@ -171,14 +146,18 @@ def test_tools_and_another_vendors_package_need_no_dipu():
     Path("torch_mlu/utils").mkdir(parents=True)
     Path("torch_mlu/__init__.py").write_text("__version__ = '1.2'")
     Path("torch_mlu/utils/model_transfer.py").write_text("print('emulating')")
-    code = """
-        import sys, ditorch, torch, op_tools
+
+    def program():
+        sys.path.insert(0, os.getcwd())
+        import ditorch
+
         x = torch.zeros(2, requires_grad=True)
         with op_tools.OpAutoCompare(), op_tools.OpOverflowCheck(), op_tools.OpTimeMeasure():
             x.sqrt().sum().backward()
         assert "torch_dipu" not in sys.modules
-    """
-    text = python_code(code, OP_TOOLS_INCLUDE_CPU=1, OP_TOOLS_QUIET=1).stdout
+
+    variables = {"OP_TOOLS_INCLUDE_CPU": 1, "OP_TOOLS_QUIET": 1}
+    text = HOST.call(program, imports_dipu=False, finalizes=True, **variables).stdout
     assert text.startswith("emulating\nditorch: camb torch_mlu:1.2 pid: ")
     assert "autocompare: 2 calls of 2 ops, findings: 0" in text
     assert "overflow_check: 2 calls of 2 ops, findings: 1" in text

@@ -15,7 +15,7 @@ import torch
 import op_tools
 from op_tools.op_runner import OpRunner
 from tests.op_tools.support import RESULTS, TOOLS, captures, compared, timed, values
-from tests.support.processes import forked_code
+from tests.support.set_ups import HOST
 
 
 def op(x):
@@ -94,8 +94,7 @@ def test_output_directory_that_cannot_be_made_does_not_stop_the_run(capsys):
 
 
 def test_kill_in_the_middle_of_a_write_leaves_earlier_results_readable():
-    code = """
-        import resource, signal, torch, torch_dipu, op_tools
+    def program():
         small, large = torch.ones(2, device="cuda"), torch.ones(1 << 16, device="cuda")
         op_tools.OpCapture().start()
         op_tools.OpAutoCompare().start()
@@ -105,8 +104,8 @@ def test_kill_in_the_middle_of_a_write_leaves_earlier_results_readable():
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 16, 1 << 16))
         torch.neg(large)
-    """
-    result = forked_code(code, check=False, OP_TOOLS_MAX_CACHE_SIZE=0)
+
+    result = HOST.call(program, check=False, OP_TOOLS_MAX_CACHE_SIZE=0)
     assert result.returncode == -signal.SIGXFSZ
     assert [OpRunner(folder).run_forward().tolist() for folder in captures()] == [[1, 1]] * 3
     assert [row["allclose"] for row in compared()] == ["True"] * 6

@@ -14,10 +14,11 @@ import op_tools
 from op_tools import recover
 from op_tools._results import journal
 from op_tools.op_runner import OpRunner
-from tests.op_tools.support import RESULTS, TOOLS, captures, compared, timed, values
+from tests.op_tools.support import JOBS, RESULTS, TOOLS, captures, compared, timed, values
 from tests.support.processes import forked_code, python
+from tests.support.set_ups import HOST, slow
 
-JOB = Path(__file__).with_name("killed_job.py")
+JOB = JOBS / "killed.py"
 UNFINISHED = RESULTS / "unfinished"
 CALLS = ["torch.Tensor.sqrt", "torch.Tensor.sum"] * 3 + ["torch.Tensor.exp"]
 
@@ -100,19 +101,18 @@ def test_dipu_run_leaves_the_report_of_a_blocked_job_even_if_it_is_killed_too(nu
 
 
 def test_forked_child_keeps_its_files_apart_from_its_parents(recovered):
-    code = """
-        import os, signal, torch, op_tools
+    def program():
         x = torch.ones(2, requires_grad=True)
         op_tools.OpTimeMeasure(include_cpu=True, quiet=True).start()
-        first = x.sin()
+        kept = [x.sin()]
         if os.fork() == 0:
-            second = x.cos(), x.cos()
+            kept += [x.cos(), x.cos()]
             signal.raise_signal(signal.SIGKILL)
         os.wait()
-        third = x.sin(), x.sin()
+        kept += [x.sin(), x.sin()]
         signal.raise_signal(signal.SIGKILL)
-    """
-    forked_code(code, check=False)
+
+    HOST.call(program, imports_dipu=False, check=False)
     text = recovered()[1]
     assert "2 calls of 1 ops" in text and "3 calls of 1 ops" in text
     logs = (RESULTS / "op_time_measure_result").iterdir()

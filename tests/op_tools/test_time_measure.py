@@ -1,6 +1,7 @@
 """The clock here advances only when a test says so."""
 
 import ast
+import contextlib
 import gc
 import re
 import time
@@ -13,7 +14,8 @@ from torch.utils.checkpoint import checkpoint
 
 from op_tools import OpTimeMeasure
 from tests.op_tools.support import RESULTS, Fault, table_rows, timed, values
-from tests.support.processes import forked_code
+from tests.support.set_ups import SIM, under
+from tests.vendors.sim.controls import waiting_for
 
 aten = torch.ops.aten
 
@@ -126,24 +128,19 @@ def test_flushes_keep_one_header_and_never_split_a_calls_row(monkeypatch):
     assert all(float(row["backward_elasped"]) >= 0 for row in rows)
 
 
+@under(SIM)
 def test_time_includes_the_work_that_an_op_has_only_queued():
-    code = """
-        import contextlib, torch, torch_dipu, op_tools
-        from tests.vendors.sim.controls import waiting_for
+    source, target = torch.ones(4).pin_memory(), torch.zeros(4, device="cuda")
+    stream = torch.cuda.Stream()
+    torch.cuda.synchronize()
 
-        source, target = torch.ones(4).pin_memory(), torch.zeros(4, device="cuda")
-        stream = torch.cuda.Stream()
-        torch.cuda.synchronize()
+    class Holding(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            waiting.enter_context(waiting_for(stream))
+            return func(*args, **(kwargs or {}))
 
-        class Holding(torch.utils._python_dispatch.TorchDispatchMode):
-            def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-                waiting.enter_context(waiting_for(stream))
-                return func(*args, **(kwargs or {}))
-
-        with torch.cuda.stream(stream), op_tools.OpTimeMeasure() as tool:
-            with contextlib.ExitStack() as waiting, Holding():
-                target.copy_(source, non_blocking=True)
-                assert stream.query()
-        assert tool.results.calls == 1
-    """
-    forked_code(code, DIPU_VENDOR="sim")
+    with torch.cuda.stream(stream), OpTimeMeasure() as tool:
+        with contextlib.ExitStack() as waiting, Holding():
+            target.copy_(source, non_blocking=True)
+            assert stream.query()
+    assert tool.results.calls == 1

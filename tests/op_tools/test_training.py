@@ -1,4 +1,4 @@
-"""Whole models, on a healthy device and on one with faults."""
+"""Whole models, on a healthy device."""
 
 import functools
 
@@ -6,8 +6,9 @@ import pytest
 import torch
 
 import op_tools
+import torch_dipu
 from tests.op_tools.support import TOOLS, found, gpt2, resnet, train
-from tests.support.processes import build_vendor, forked_code
+from tests.support.set_ups import SIM, under
 
 WATCHERS = [kind for kind in TOOLS if kind not in (op_tools.OpDtypeCast, op_tools.OpFallback)]
 
@@ -28,7 +29,7 @@ def test_watching_changes_no_bit_of_the_weights_and_reports_nothing(model):
 
 @pytest.mark.parametrize("model", [gpt2, resnet])
 @pytest.mark.parametrize("kind", [op_tools.OpFallback, op_tools.OpDtypeCast])
-def test_fallback_and_cast_change_the_weights_by_rounding_alone(model, kind):
+def test_cpu_offload_and_cast_change_the_weights_by_rounding_alone(model, kind):
     torch.testing.assert_close(train(model, kind(quiet=True)), train(model))
 
 
@@ -45,28 +46,18 @@ def test_optimizer_steps_survive(variant, kind):
     assert not found(tool)
 
 
-def test_each_tool_puts_its_planted_kernel_first_and_fallback_cures_the_wrong_one(tmp_path):
-    vendor = build_vendor(tmp_path, source="planted")
-    forked_code("import tests.op_tools.planted_kernels", DIPU_VENDOR=vendor, OP_TOOLS_QUIET=1)
-
-
+@under(SIM)
 def test_tools_work_on_a_discrete_device_with_side_streams_and_tiled_weights():
-    code = """
-        import torch, torch_dipu, op_tools
-        from tests.op_tools.support import TOOLS, train
+    def model():
+        layers = torch.nn.Sequential(torch.nn.Linear(16, 16), torch.nn.BatchNorm1d(16)).cuda()
+        tiled = torch_dipu.native_memory_format_cast(
+            torch.randn(16, 16).cuda(), torch_dipu.NativeMemoryFormat.FRACTAL_NZ
+        )
+        return layers, lambda: (layers(tiled) @ tiled).tanh().mean()
 
-        def model():
-            layers = torch.nn.Sequential(torch.nn.Linear(16, 16), torch.nn.BatchNorm1d(16)).cuda()
-            tiled = torch_dipu.native_memory_format_cast(
-                torch.randn(16, 16).cuda(), torch_dipu.NativeMemoryFormat.FRACTAL_NZ
-            )
-            return layers, lambda: (layers(tiled) @ tiled).tanh().mean()
-
-        with torch.cuda.stream(torch.cuda.Stream()):
-            expected = train(model)
-            for kind in TOOLS:
-                torch.testing.assert_close(train(model, kind()), expected)
-        assert op_tools.exit_status() == 0
-        assert not any(op.unchecked for op in op_tools.results()["autocompare"].ops)
-    """
-    forked_code(code, DIPU_VENDOR="sim")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        expected = train(model)
+        for kind in TOOLS:
+            torch.testing.assert_close(train(model, kind()), expected)
+    assert op_tools.exit_status() == 0
+    assert not any(op.unchecked for op in op_tools.results()["autocompare"].ops)

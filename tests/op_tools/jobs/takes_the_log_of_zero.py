@@ -1,0 +1,7 @@
+import torch_dipu
+
+# isort: split
+import torch
+
+logs = torch.zeros(2, device="cuda").log()
+print("went on")

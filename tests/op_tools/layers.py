@@ -1,0 +1,18 @@
+"""A user's module, to apply features to."""
+
+from os.path import join  # Not its own function.
+
+
+def twice(x):
+    return x.neg().neg() * 2
+
+
+class Scale:
+    factor = 3
+
+    def apply(self, x):
+        return x * self.factor
+
+    @staticmethod
+    def halve(x):
+        return x / 2
