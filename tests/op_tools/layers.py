@@ -1,6 +1,5 @@
 """A user's module, to apply features to."""
 
-from os.path import join  # Not its own function.
 
 
 def twice(x):

@@ -361,6 +361,7 @@ def test_lookup_converts_only_the_rows_that_it_reads(look_up):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_right_training_step_raises_no_flag(model, weights, autocast, scale):
     torch.manual_seed(0)
     network, loss = model()

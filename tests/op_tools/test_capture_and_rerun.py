@@ -201,6 +201,7 @@ def test_capture_in_ditorchs_layout_opens():
     assert runner.differences() == []
 
 
+@pytest.mark.slow
 def test_command_replays_in_another_process():
     x = values(4, 4, requires_grad=True)
     with OpCapture():

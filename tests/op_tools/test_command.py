@@ -5,7 +5,6 @@ import re
 import signal
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import pytest
@@ -13,7 +12,7 @@ import torch
 
 import op_tools
 from tests.op_tools.support import JOBS, RESULTS, compared, timed
-from tests.support.processes import ROOT, dipu, forked_code, python_code
+from tests.support.processes import dipu
 from tests.support.set_ups import HOST, slow
 
 
@@ -35,6 +34,7 @@ def test_findings_give_a_summary_a_report_and_status_3():
     assert "The first overflow" in report.read_text()
 
 
+@pytest.mark.slow
 def test_clean_run_succeeds_whatever_the_script_imports_first():
     job = JOBS / "imports_ditorch_first.py"
     text = dipu("run", "--tool", "autocompare", job, DIPU_VENDOR="sim").stdout
@@ -44,6 +44,7 @@ def test_clean_run_succeeds_whatever_the_script_imports_first():
     assert sum(" grad" in row["name"] for row in compared()) == 4
 
 
+@pytest.mark.slow
 def test_child_of_a_fork_server_writes_its_results():
     job = JOBS / "uses_a_fork_server.py"
     text = dipu("run", "--tool", "time_measure", "--quiet", job).stdout
@@ -51,6 +52,7 @@ def test_child_of_a_fork_server_writes_its_results():
     assert [row["name"] for row in timed()] == ["torch.ones", "torch.Tensor.neg"]
 
 
+@pytest.mark.slow
 def test_stop_shows_the_scripts_line():
     job = JOBS / "takes_the_log_of_zero.py"
     result = dipu("run", "--tool", "overflow_check", "--stop", job, check=False)
@@ -64,8 +66,10 @@ def test_stop_shows_the_scripts_line():
 @pytest.mark.parametrize(
     ("flags", "variables", "message"),
     [
-        (["--tool", "speed"], {}, "There is no tool 'speed'"),
-        (["--tool", "fallback"], {"OP_FALLBACK_LIST": "("}, "OP_FALLBACK_LIST='(' is not valid"),
+        slow(["--tool", "speed"], {}, "There is no tool 'speed'"),
+        slow(
+            ["--tool", "fallback"], {"OP_FALLBACK_LIST": "("}, "OP_FALLBACK_LIST='(' is not valid"
+        ),
         (["--quiet"], {}, "need --tool"),
     ],
 )
@@ -120,7 +124,10 @@ def test_script_gets_each_signal_once_whether_or_not_its_group_did():
 )
 def test_ditorchs_modes_work_with_the_tools(variable, value, device):
     def program():
-        import ditorch
+        import ditorch  # noqa: F401
+
+        # isort: split
+        import torch
 
         with op_tools.OpCapture(), op_tools.OpAutoCompare(), op_tools.OpTimeMeasure():
             x = torch.ones(2, device=device, requires_grad=True)
@@ -129,7 +136,7 @@ def test_ditorchs_modes_work_with_the_tools(variable, value, device):
             y.sum().backward()
         assert y.device.type == x.grad.device.type == "dipu"
         counts = {tool: results.calls for tool, results in op_tools.results().items()}
-        assert counts == dict(op_capture=7, autocompare=7, measure_op_time=7, fallback=4), counts
+        assert counts == {"op_capture": 7, "autocompare": 7, "measure_op_time": 7, "fallback": 4}
         assert not any(op.unchecked for op in op_tools.results()["autocompare"].ops)
         for path in Path().rglob("input.pth"):
             runner = op_tools.op_runner.OpRunner(path.parent)
@@ -149,7 +156,7 @@ def test_tools_and_another_vendors_package_need_no_dipu():
 
     def program():
         sys.path.insert(0, os.getcwd())
-        import ditorch
+        import ditorch  # noqa: F401
 
         x = torch.zeros(2, requires_grad=True)
         with op_tools.OpAutoCompare(), op_tools.OpOverflowCheck(), op_tools.OpTimeMeasure():

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import pickle
 import resource
 import signal
 import sys
@@ -13,6 +14,7 @@ import pytest
 import torch
 
 import op_tools
+import torch_dipu
 from op_tools.op_runner import OpRunner
 from tests.op_tools.support import RESULTS, TOOLS, captures, compared, timed, values
 from tests.support.set_ups import HOST
@@ -91,6 +93,17 @@ def test_output_directory_that_cannot_be_made_does_not_stop_the_run(capsys):
         result = torch.neg(x)
     assert torch.equal(result, -x)
     assert "cannot write" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("module", "public"),
+    [
+        *(("op_tools._results", getattr(op_tools, n)) for n in ("Finding", "OpResult", "Results")),
+        ("torch_dipu._fallbacks", torch_dipu.FallbackReport),
+    ],
+)
+def test_classes_stay_where_users_pickles_name_them(module, public):
+    assert pickle.loads(f"c{module}\n{public.__name__}\n.".encode()) is public
 
 
 def test_kill_in_the_middle_of_a_write_leaves_earlier_results_readable():

@@ -15,7 +15,7 @@ from op_tools import recover
 from op_tools._results import journal
 from op_tools.op_runner import OpRunner
 from tests.op_tools.support import JOBS, RESULTS, TOOLS, captures, compared, timed, values
-from tests.support.processes import forked_code, python
+from tests.support.processes import python
 from tests.support.set_ups import HOST, slow
 
 JOB = JOBS / "killed.py"
@@ -39,7 +39,7 @@ def report():
     return path.read_text()
 
 
-@pytest.mark.parametrize("ending", ["SIGTERM", "SIGKILL"])
+@pytest.mark.parametrize("ending", [slow("SIGTERM"), "SIGKILL"])
 @pytest.mark.parametrize("kind", TOOLS)
 def test_killed_job_has_all_its_work_on_disk(kind, ending, recovered):
     job = python(JOB, kind.__name__, ending, check=False)
@@ -82,6 +82,7 @@ def test_programs_own_handler_and_status_stand_and_its_exit_leaves_nothing_unfin
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_dipu_run_leaves_the_report_of_a_blocked_job_even_if_it_is_killed_too(number, recovered):
     command = [sys.executable, "-m", "torch_dipu", "run", "--tool", "time,overflow", "--quiet"]
     with subprocess.Popen(

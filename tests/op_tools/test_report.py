@@ -33,6 +33,7 @@ def browser(tmp_path):
         yield chrome
 
 
+@pytest.mark.slow
 def test_report_shows_mismatches_the_first_overflow_and_a_time_chart(
     browser, tmp_path, monkeypatch
 ):

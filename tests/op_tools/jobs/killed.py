@@ -12,7 +12,6 @@ import sys
 import torch
 
 import op_tools
-import torch_dipu
 
 tool, ending = sys.argv[1:]
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

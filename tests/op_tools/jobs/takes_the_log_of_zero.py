@@ -1,4 +1,3 @@
-import torch_dipu
 
 # isort: split
 import torch
