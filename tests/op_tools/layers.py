@@ -1,5 +1,6 @@
 """A user's module, to apply features to."""
 
+from os.path import join  # noqa: F401
 
 
 def twice(x):

@@ -12,6 +12,7 @@ import sys
 import torch
 
 import op_tools
+import torch_dipu  # noqa: F401
 
 tool, ending = sys.argv[1:]
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -1,3 +1,4 @@
+import torch_dipu  # noqa: F401
 
 # isort: split
 import torch
