@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import pickle
 import resource
 import signal
 import sys
@@ -13,9 +14,10 @@ import pytest
 import torch
 
 import op_tools
+import torch_dipu
 from op_tools.op_runner import OpRunner
 from tests.op_tools.support import RESULTS, TOOLS, captures, compared, timed, values
-from tests.support.processes import forked_code
+from tests.support.set_ups import HOST
 
 
 def op(x):
@@ -93,9 +95,19 @@ def test_output_directory_that_cannot_be_made_does_not_stop_the_run(capsys):
     assert "cannot write" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(
+    ("module", "public"),
+    [
+        *(("op_tools._results", getattr(op_tools, n)) for n in ("Finding", "OpResult", "Results")),
+        ("torch_dipu._fallbacks", torch_dipu.FallbackReport),
+    ],
+)
+def test_classes_stay_where_users_pickles_name_them(module, public):
+    assert pickle.loads(f"c{module}\n{public.__name__}\n.".encode()) is public
+
+
 def test_kill_in_the_middle_of_a_write_leaves_earlier_results_readable():
-    code = """
-        import resource, signal, torch, torch_dipu, op_tools
+    def program():
         small, large = torch.ones(2, device="cuda"), torch.ones(1 << 16, device="cuda")
         op_tools.OpCapture().start()
         op_tools.OpAutoCompare().start()
@@ -105,8 +117,8 @@ def test_kill_in_the_middle_of_a_write_leaves_earlier_results_readable():
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 16, 1 << 16))
         torch.neg(large)
-    """
-    result = forked_code(code, check=False, OP_TOOLS_MAX_CACHE_SIZE=0)
+
+    result = HOST.call(program, check=False, OP_TOOLS_MAX_CACHE_SIZE=0)
     assert result.returncode == -signal.SIGXFSZ
     assert [OpRunner(folder).run_forward().tolist() for folder in captures()] == [[1, 1]] * 3
     assert [row["allclose"] for row in compared()] == ["True"] * 6
@@ -132,7 +144,7 @@ def test_tool_keeps_no_tensor_alive(kind):
 def test_memory_does_not_grow_with_calls_or_findings(monkeypatch):
     """tests/long has the million calls."""
     monkeypatch.setattr("op_tools._results._FINDINGS_KEPT", 10)
-    monkeypatch.setattr("op_tools._base.describe._CELLS_KEPT", 4)
+    monkeypatch.setattr("op_tools._base.cells._CELLS_KEPT", 4)
     x, tools = values(2, requires_grad=True), [k(quiet=True, max_capture_calls=1) for k in TOOLS]
 
     def live_objects_after(steps):
