@@ -11,11 +11,12 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 CONTRACT = "dipu/include/dipu"
+CONTRACT_HEADERS = ("dipu/vendor.h", "dipu/basic_kernels.h")
 # Lowest first. A folder may include itself, the contract, and the folders before it in its list.
 CORE = ["support", "settings", "tiling", "runtime", "affinity"]
 CORE += ["memory/base", "memory/simulation", "memory/watchers", "memory/pools", "memory"]
-BACKEND = ["base", "memory", "device", "launch", "fallback", "kernels", "adapters", "dispatch"]
-BACKEND += ["tiled", "graphs", "distributed", "observers", "native_cuda"]
+BACKEND = ["base", "memory", "device", "launch", "fallback", "kernels", "adapters", "composed"]
+BACKEND += ["dispatch", "tiled", "graphs", "distributed", "observers", "native_cuda"]
 RUNTIME = [f"dipu/core/{folder}" for folder in CORE] + ["dipu/conform"]
 RUNTIME += [f"dipu/backend/{folder}" for folder in BACKEND] + ["dipu/backend", "dipu/python"]
 # Any other folder of vendors/ is a vendor, which sees these and its own folders.
@@ -48,7 +49,7 @@ def faults(root: Path) -> Iterator[str]:
         folder = name.parent.as_posix()
         for match in _INCLUDE.finditer(path.read_text()):
             header = match[1] or match[2]
-            other = CONTRACT if header == "dipu/vendor.h" else str(PurePosixPath(header).parent)
+            other = CONTRACT if header in CONTRACT_HEADERS else str(PurePosixPath(header).parent)
             if not _may_include(folder, other):
                 yield f"{name} includes {header}, which is not in a layer below {folder}."
             elif _vendor_of(folder) and other != folder:

@@ -19,6 +19,7 @@ if not _dipu_entry.is_command_line():
 
     from torch_dipu import dipu as dipu
     from torch_dipu import profiler as profiler
+    from torch_dipu._fallbacks import ComposedCost as ComposedCost
     from torch_dipu._fallbacks import FallbackCost as FallbackCost
     from torch_dipu._fallbacks import FallbackReport as FallbackReport
     from torch_dipu._fallbacks import fallback_report as fallback_report

@@ -15,14 +15,30 @@ class FallbackCost(NamedTuple):
     seconds: float
 
 
+class ComposedCost(NamedTuple):
+    calls: int
+    launches: int  # Of the vendor's kernels, for all of those calls.
+
+    @property
+    def saving(self) -> int:
+        """The launches that a kernel for the op would save."""
+        return max(self.launches - self.calls, 0)
+
+
 class FallbackReport(Mapping[str, FallbackCost]):
-    """The cost of each op, such as "aten::add.Tensor", slowest first. Prints as a table."""
+    """The cost of each op, such as "aten::add.Tensor", slowest first. Prints as a table.
+
+    `composed` has the ops that stayed on the device as several others, by their `saving`.
+    """
 
     def __init__(self) -> None:
         self._costs: dict[str, FallbackCost] = {}
+        self.composed: dict[str, ComposedCost] = {}
 
-    def _fill(self, costs: dict[str, tuple[int, int, float]]) -> None:
-        named = ((op, FallbackCost(*cost)) for op, cost in costs.items())
+    def _fill(self, counter: _C.FallbackCounter) -> None:
+        composed = ((op, ComposedCost(*cost)) for op, cost in counter.composed().items())
+        self.composed = dict(sorted(composed, key=lambda item: -item[1].saving))
+        named = ((op, FallbackCost(*cost)) for op, cost in counter.costs().items())
         self._costs = dict(sorted(named, key=lambda item: -item[1].seconds))
 
     def __getitem__(self, op: str) -> FallbackCost:
@@ -43,6 +59,19 @@ class FallbackReport(Mapping[str, FallbackCost]):
         )
 
     def __repr__(self) -> str:
+        return "\n".join([self._fallback_table(), *self._composed_lines()])
+
+    def _composed_lines(self) -> Iterator[str]:
+        worthwhile = {op: cost for op, cost in self.composed.items() if cost.saving > 0}
+        if not worthwhile:
+            return
+        width = max(map(len, worthwhile))
+        yield "\nThese ops were composed on the device. A kernel for each would save launches."
+        yield f"{'Op':{width}}  {'Calls':>9}  {'Launches':>11}  {'Saving':>10}"
+        for op, cost in worthwhile.items():
+            yield f"{op:{width}}  {cost.calls:9}  {cost.launches:11}  {cost.saving:10}"
+
+    def _fallback_table(self) -> str:
         if not self:
             return "No op fell back to the CPU."
         width = max(map(len, self))
@@ -61,24 +90,24 @@ def record_fallbacks() -> Iterator[FallbackReport]:
         yield report
     finally:
         counter.detach()
-        report._fill(counter.costs())
+        report._fill(counter)
 
 
 def fallback_report() -> FallbackReport:
     """The fallbacks since the import, which DIPU_ON_FALLBACK=REPORT counts."""
-    costs = _C.process_fallback_costs()
-    if costs is None:
+    counter = _C.process_fallback_counter()
+    if counter is None:
         raise RuntimeError(
             "Fallbacks are not being counted. Start the program with DIPU_ON_FALLBACK=REPORT, or "
             "put the code inside `with torch_dipu.record_fallbacks() as report:`."
         )
     report = FallbackReport()
-    report._fill(costs)
+    report._fill(counter)
     return report
 
 
 def report_at_exit_if_asked() -> None:
-    if _C.process_fallback_costs() is not None:
+    if _C.process_fallback_counter() is not None:
         atexit.register(_print_report)
 
 

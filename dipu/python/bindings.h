@@ -25,6 +25,7 @@ decltype(auto) checked(const Read& read) {
 }
 
 void bind_affinity(py::module_& module);
+void bind_compose(py::module_& module);
 void bind_devices(py::module_& module);
 void bind_distributed(py::module_& module);
 void bind_tiled(py::module_& module);

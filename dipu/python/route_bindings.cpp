@@ -13,6 +13,7 @@ py::list describe_routes() {
     py::list steps;
     for (const auto& step : route.steps) {
       const auto [kind, reason, details] = step->describe(route);
+      if (kind == nullptr) continue;
       py::dict named;
       for (const auto& [name, text] : details) named[name] = text;
       steps.append(py::dict("step"_a = kind, "reason"_a = reason, "details"_a = named));

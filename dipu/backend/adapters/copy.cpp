@@ -6,6 +6,7 @@
 #include "dipu/backend/base/identity.h"
 #include "dipu/backend/base/recorder.h"
 #include "dipu/backend/fallback/tensor_mirrors.h"
+#include "dipu/backend/launch/composition.h"
 #include "dipu/backend/launch/launch.h"
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/core/runtime/peer_routes.h"
@@ -19,6 +20,7 @@ using at::Tensor;
 
 // ATen's own copy converts, broadcasts and follows strides, on all of its threads.
 void copy_on_cpu(const Tensor& to, const Tensor& from, Stream& stream) {
+  if (to.numel() > 0) give_up_recipe_for(copy_op());
   TensorMirrors mirrors(stream);
   if (mirrors.is_staged() && !to.is_same(from)) mirrors.plan_to_overwrite(to);
   Tensor destination = mirrors.lend(to, /*is_written=*/true);
@@ -35,6 +37,7 @@ void copy_within_device(const Tensor& to, const Tensor& from, Stream& stream) {
 }
 
 void copy_with_cpu(const Tensor& to, const Tensor& from, Stream& stream, bool non_blocking) {
+  give_up_recipe_for(copy_op());
   // Only pinned blocks can be kept alive until the stream gets to them.
   const bool is_pinned =
       non_blocking && record_use((to.is_cpu() ? to : from).storage().data_ptr(), stream);

@@ -64,6 +64,14 @@ class BelowAutograd {
                                             c10::autocast_dispatch_keyset};
 };
 
+// Autograd, autocast and Python's modes have had their turn with the ops that are called under it.
+class PlainDispatch {
+  c10::impl::ForceDispatchKeyGuard guard_{c10::default_included_set,
+                                          c10::default_excluded_set |
+                                              c10::autograd_dispatch_keyset_with_ADInplaceOrView |
+                                              c10::python_ks};
+};
+
 // The device with this index, or the current one for -1. Raises what CUDA raises for a bad index.
 Device& device_at(int index);
 

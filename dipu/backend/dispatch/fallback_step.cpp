@@ -5,6 +5,7 @@
 #include "dipu/backend/base/registrar.h"
 #include "dipu/backend/dispatch/steps.h"
 #include "dipu/backend/dispatch/typed_entry.h"
+#include "dipu/backend/launch/composition.h"
 
 namespace dipu::backend {
 namespace {
@@ -23,6 +24,8 @@ class FallbackStep final : public Step {
 
   bool try_run(const Route& route, c10::DispatchKeySet keys,
                torch::jit::Stack& stack) const override {
+    // A read crosses the link on any device.
+    if (route.op.schema().name() != "aten::_local_scalar_dense") give_up_recipe_for(route.op);
     fallback_.run(route.op, keys, &stack);
     return true;
   }
@@ -54,7 +57,17 @@ class FallbackStep final : public Step {
   const Adapter* adapter_;
 };
 
+bool can_fall_back(const Route& route) {
+  const c10::OperatorHandle& op = route.op;
+  if (route.is_above_autograd() || !is_routed(op)) return false;
+  if (const Adapter* adapter = adapters().find(op, route.kind)) return adapter->device_entry == nullptr;
+  return op.hasKernelForDispatchKey(key_for(route.kind, at::kCPU)) &&
+         !(std::ranges::count(kCompositeForCuda, op.schema().name()) > 0 && is_composite(op));
+}
+
 }  // namespace
+
+bool ends_in_fallback(const Route& route) { return can_fall_back(route) && !returns_a_view(route.op.schema()); }
 
 std::unique_ptr<Step> fallback_step(const c10::OperatorHandle& op) {
   return std::make_unique<FallbackStep>(op.schema(), nullptr, false);
@@ -62,13 +75,8 @@ std::unique_ptr<Step> fallback_step(const c10::OperatorHandle& op) {
 
 void add_fallback_step(Route& route) {
   const c10::OperatorHandle& op = route.op;
-  if (route.is_above_autograd() || !is_pytorchs_own(op)) return;
+  if (!can_fall_back(route)) return;
   const Adapter* adapter = adapters().find(op, route.kind);
-  if (adapter == nullptr &&
-      (!op.hasKernelForDispatchKey(key_for(route.kind, at::kCPU)) ||
-       (std::ranges::count(kCompositeForCuda, op.schema().name()) > 0 && is_composite(op)))) {
-    return;
-  }
   const Adapter* dense = route.is_dense() ? adapter : adapters().find(op, c10::DispatchKey::Dense);
   route.steps.push_back(std::make_unique<FallbackStep>(op.schema(), adapter,
                                                        dense != nullptr && dense->widens_itself));

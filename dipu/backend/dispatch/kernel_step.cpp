@@ -154,10 +154,10 @@ void add_kernel_steps(Route& route) {
   if (!route.is_dense() && !route.is_above_autograd()) return;
   const bool first_meets_device = route.is_dense() || is_decomposed(op);
   if (first_meets_device && !choices->forced.is_empty()) {
-    route.lost_its_kernel = choices->passed_by.contains(op);
+    route.is_forced = choices->passed_by.contains(op) || choices->forced.has(bare_name_of(op));
     route.parts_lose_kernels = !choices->by_op.empty() && is_made_of_others(op) &&
                                op.schema().name().starts_with("aten::") &&
-                               (route.lost_its_kernel || choices->forced.has(bare_name_of(op)));
+                               route.is_forced;
   }
   const auto found = choices->by_op.find(op);
   if (found == choices->by_op.end()) return;

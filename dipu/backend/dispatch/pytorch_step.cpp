@@ -72,7 +72,7 @@ std::unique_ptr<Step> last_step(const Route& route) {
     return route.steps.empty() && !route.parts_lose_kernels ? nullptr
                                                             : last_step_above_autograd(route);
   }
-  if (!is_pytorchs_own(op)) {
+  if (!is_routed(op)) {
     if (route.steps.empty()) return nullptr;
     return std::make_unique<DefaultStep>(route, "library", "Its own library decides how it runs.");
   }
@@ -99,7 +99,7 @@ void run_unrouted(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                   torch::jit::Stack* stack) {
   const DispatchKey cpu_key = with_backend(keys, at::kCPU).highestPriorityTypeId();
   // A custom op for "cuda" is meant for the device. NVIDIA's own kernels have been replaced.
-  if (mode() == Mode::kRedirected && !op.hasKernelForDispatchKey(cpu_key) && !is_pytorchs_own(op) &&
+  if (mode() == Mode::kRedirected && !op.hasKernelForDispatchKey(cpu_key) && !is_routed(op) &&
       op.hasKernelForDispatchKey(DispatchKey::CUDA)) {
     return op.redispatchBoxed(with_backend(keys, at::kCUDA), stack);
   }

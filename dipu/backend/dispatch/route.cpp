@@ -54,8 +54,9 @@ bool Route::try_run_on_tiled(Stack& stack) const {
 }
 
 std::string Route::why_reached(const Step& step) const {
-  if (&step != steps.front().get()) return "It takes the calls that the steps above decline.";
-  if (lost_its_kernel || parts_lose_kernels) return "DIPU_FORCE_FALLBACK_OPS_LIST names this op.";
+  const auto is_shown = [&](const auto& each) { return each.get() == &step || each->describe(*this).kind != nullptr; };
+  if (std::ranges::find_if(steps, is_shown)->get() != &step) return "It takes the calls that the steps above decline.";
+  if (is_forced || parts_lose_kernels) return "DIPU_FORCE_FALLBACK_OPS_LIST names this op.";
   if (!is_dense()) return "Vendors have kernels for dense tensors only.";
   return concat("The vendor ", vendor()->name, " has no kernel for this op.");
 }

@@ -16,7 +16,7 @@ struct Route;
 
 // What `dipu info --op` shows of a step.
 struct StepDescription {
-  const char* kind;
+  const char* kind = nullptr;  // Null for a step that takes no call of this op on this device.
   std::string reason;
   std::vector<std::pair<const char*, std::string>> details;
 };
@@ -74,8 +74,8 @@ struct Route {
   // The kind of tensor, as in `kFunctionalities`, or autograd's key for calls met above it.
   c10::DispatchKey kind;
   std::vector<std::unique_ptr<Step>> steps;
-  bool lost_its_kernel = false;     // To DIPU_FORCE_FALLBACK_OPS_LIST.
-  bool parts_lose_kernels = false;  // To the same list, because the op is made of others.
+  bool is_forced = false;  // DIPU_FORCE_FALLBACK_OPS_LIST names the op, or its kernel.
+  bool parts_lose_kernels = false;  // To that list, because the op is made of others.
   bool is_typed = false;            // It was installed by its first step's typed entry.
 };
 

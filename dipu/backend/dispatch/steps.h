@@ -8,6 +8,7 @@
 namespace dipu::backend {
 
 void add_kernel_steps(Route& route);
+void add_composed_step(Route& route);
 void add_adapter_step(Route& route);
 void add_view_step(Route& route);
 void add_fallback_step(Route& route);
@@ -16,6 +17,7 @@ void add_pytorch_step(Route& route);
 // In the order in which a call tries them. A route ends with the first step that cannot decline.
 inline constexpr std::array kStepKinds = {
     add_kernel_steps,   //
+    add_composed_step,  //
     add_adapter_step,   //
     add_view_step,      //
     add_fallback_step,  //
@@ -46,9 +48,9 @@ class FunctionStep : public Step {
 
 // Whether dipu decides how the op runs. Kernels of other libraries, such as c10d's, may well be
 // meant for whatever the CUDA device is.
-inline bool is_pytorchs_own(const c10::OperatorHandle& op) {
+inline bool is_routed(const c10::OperatorHandle& op) {
   const std::string& name = op.operator_name().name;
-  return name.starts_with("aten::") || name.starts_with("quantized::") ||
+  return name.starts_with("aten::") || name.starts_with("dipu::") || name.starts_with("quantized::") ||
          name.starts_with("quantization::");
 }
 
@@ -58,7 +60,10 @@ inline bool is_composite(const c10::OperatorHandle& op) {
          op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd);
 }
 
-// The last steps for ops that may not be PyTorch's own.
+// Whether the later kinds of step would complete this dense route with the fallback.
+bool ends_in_fallback(const Route& route);
+
+// The last steps for the ops of other libraries.
 std::unique_ptr<Step> fallback_step(const c10::OperatorHandle& op);
 std::unique_ptr<Step> composite_step();
 

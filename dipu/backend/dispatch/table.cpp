@@ -4,6 +4,7 @@
 
 #include "dipu/backend/adapters/private_use.h"
 #include "dipu/backend/base/registrar.h"
+#include "dipu/backend/composed/composer.h"
 #include "dipu/backend/dispatch/steps.h"
 
 namespace dipu::backend {
@@ -66,6 +67,7 @@ void refuse_nvidia_kernel(const c10::OperatorHandle& op, torch::jit::Stack* /*st
 }  // namespace
 
 void install_routes() {
+  define_basic_ops();
   Registrar registrar;
   for (const DispatchKey kind : kFunctionalities) {
     registrar.add_fallback(key_for(kind, device_type()),

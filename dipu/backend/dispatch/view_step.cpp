@@ -73,7 +73,7 @@ void run_device_neutral(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
 }
 
 void add_view_step(Route& route) {
-  if (route.is_above_autograd() || !is_pytorchs_own(route.op) ||
+  if (route.is_above_autograd() || !is_routed(route.op) ||
       !route.op.hasKernelForDispatchKey(key_for(route.kind, at::kCPU)) ||
       !is_metadata_op(route.op.schema(), route.kind) ||
       adapters().find(route.op, route.kind) != nullptr) {

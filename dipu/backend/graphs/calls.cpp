@@ -92,7 +92,7 @@ std::optional<Stack> results_in_place(const c10::FunctionSchema& schema, const S
 // The structured op whose `out=` overload this thread is about to call, with its results sized.
 thread_local std::string_view planned_op;
 
-bool is_structured(const c10::OperatorHandle& op) {
+bool has_usable_out_form(const c10::OperatorHandle& op) {
   // Their `out=` forms resize the result twice, and warn about it.
   if (op.schema().name() == "aten::mse_loss" || op.schema().name() == "aten::smooth_l1_loss") {
     return false;
@@ -145,7 +145,7 @@ void GraphRecorder::record_call(const c10::OperatorHandle& op, Stream& stream, S
   check_capturable(op, stream, arguments);
   const PlainDispatch plain;
   const c10::DeviceGuard current(label_of(stream.device()));
-  if (overload == Overload::kAny && is_structured(op) && !has_wrong_meta_function(op)) {
+  if (overload == Overload::kAny && has_usable_out_form(op) && !has_wrong_meta_function(op)) {
     return capture_out_form(op, stack);
   }
 

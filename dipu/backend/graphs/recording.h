@@ -50,12 +50,4 @@ RecordedCall make_call(const c10::OperatorHandle& op, const torch::jit::Stack& a
 // Queues all calls on the current stream.
 void replay(const Recording& recording);
 
-// Autograd, autocast and Python's modes have had their turn with a call, when it was captured.
-class PlainDispatch {
-  c10::impl::ForceDispatchKeyGuard guard_{c10::default_included_set,
-                                          c10::default_excluded_set |
-                                              c10::autograd_dispatch_keyset_with_ADInplaceOrView |
-                                              c10::python_ks};
-};
-
 }  // namespace dipu::backend

@@ -7,6 +7,7 @@
 
 #include "dipu/backend/base/arguments.h"
 #include "dipu/backend/kernels/vendor_kernel.h"
+#include "dipu/backend/launch/composition.h"
 #include "dipu/backend/launch/launch.h"
 
 namespace dipu::backend {
@@ -77,6 +78,7 @@ bool launch_kernel(const c10::OperatorHandle& op, Stream& stream, const Argument
         was_taken = run();
         if (record) record->is_declined = !was_taken;
       });
+  if (was_taken) ++this_composition.launches;
   return was_taken;
 }
 

@@ -18,7 +18,9 @@ const std::vector<c10::OperatorHandle>& overloads_of(const std::string& name) {
     for (const c10::OperatorHandle& op : defined_ops()) (*table)[op.schema().name()].push_back(op);
     return table;
   }();
-  return (*by_name)[name];
+  static const auto* const none = new std::vector<c10::OperatorHandle>;
+  const auto found = by_name->find(name);
+  return found != by_name->end() ? found->second : *none;
 }
 
 bool takes_the_same(const c10::FunctionSchema& functional, const c10::FunctionSchema& other,

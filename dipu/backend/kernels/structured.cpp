@@ -2,6 +2,8 @@
 //
 // Nothing calls that alone, but the composite kernel of such an op runs it, allocates the results,
 // and passes them to the `out=` overload. That call is caught here, and so tells the plan.
+#include "dipu/backend/kernels/structured.h"
+
 #include <ATen/record_function.h>
 #include <c10/core/DeviceGuard.h>
 
@@ -34,6 +36,24 @@ c10::SafeKernelFunction composite_of(const c10::OperatorHandle& op) {
   return op.getComputedKernelForDispatchKey(DispatchKey::PrivateUse3);
 }
 
+Results plan_with(const c10::SafeKernelFunction& composite, const c10::OperatorHandle& op, const Device& device, c10::ArrayRef<IValue> inputs) {
+    const BelowAutograd below_autograd;
+    const c10::impl::ExcludeDispatchKeyGuard below_tiling(kTiledKeys);
+    // Inside a `__torch_dispatch__`, the key is among the excluded ones.
+    const c10::impl::LocalDispatchKeySet outer = c10::impl::tls_local_dispatch_key_set();
+    const c10::impl::ForceDispatchKeyGuard planning(outer.included_.add(kPlanningKey),
+                                                    outer.excluded_.remove(kPlanningKey));
+    const c10::DeviceGuard current(label_of(device));
+    // A profiler would count the op twice.
+    std::optional<at::DisableRecordFunctionGuard> unobserved;
+    if (at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION)) unobserved.emplace();
+    Stack stack = inputs.vec();
+    composite.callBoxed(op, dense_keys(), &stack);
+    Results results;
+    for (IValue& result : stack) results.push_back(std::move(result).toTensor());
+    return results;
+  }
+
 class StructuredPlanner final : public Planner {
  public:
   StructuredPlanner(const VendorKernel& kernel, const c10::OperatorHandle& op, Form form)
@@ -51,7 +71,7 @@ class StructuredPlanner final : public Planner {
     Stream* stream = stream_for(kernel, op, roles, arguments);
     if (stream == nullptr) return false;
     const c10::ArrayRef<IValue> inputs = arguments.slice(0, input_roles_.size());
-    Results results = plan(*stream, inputs);
+    Results results = plan_with(composite_, kernel.op(), stream->device(), inputs);
     const OutArguments outs(arguments, form == Form::kOut ? results.size() : 0);
     if (!is_worth_a_call(results) || (form == Form::kOut && !outs.adopt(results, is_pointwise_)) ||
         (form == Form::kInPlace && !adopt_first(arguments, results, is_pointwise_))) {
@@ -75,25 +95,6 @@ class StructuredPlanner final : public Planner {
   }
 
  private:
-  // Raises PyTorch's error for bad arguments.
-  [[nodiscard]] Results plan(const Stream& stream, c10::ArrayRef<IValue> inputs) const {
-    const BelowAutograd below_autograd;
-    const c10::impl::ExcludeDispatchKeyGuard below_tiling(kTiledKeys);
-    // Inside a `__torch_dispatch__`, the key is among the excluded ones.
-    const c10::impl::LocalDispatchKeySet outer = c10::impl::tls_local_dispatch_key_set();
-    const c10::impl::ForceDispatchKeyGuard planning(outer.included_.add(kPlanningKey),
-                                                    outer.excluded_.remove(kPlanningKey));
-    const c10::DeviceGuard current(label_of(stream.device()));
-    // A profiler would count the op twice.
-    std::optional<at::DisableRecordFunctionGuard> unobserved;
-    if (at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION)) unobserved.emplace();
-    Stack stack = inputs.vec();
-    composite_.callBoxed(kernel.op(), dense_keys(), &stack);
-    Results results;
-    for (IValue& result : stack) results.push_back(std::move(result).toTensor());
-    return results;
-  }
-
   static bool is_worth_a_call(const Results& results) {
     return std::ranges::none_of(results, &at::Tensor::is_cpu) &&
            std::ranges::any_of(results, [](const at::Tensor& each) { return each.numel() > 0; });
@@ -106,25 +107,36 @@ class StructuredPlanner final : public Planner {
 
 }  // namespace
 
-Planners structured_planners(const VendorKernel& kernel) {
-  const c10::OperatorHandle& op = kernel.op();
+bool is_structured(const c10::OperatorHandle& op) {
   if (op.schema().is_mutable() ||
       !op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutogradNonFunctional)) {
-    return {};
+    return false;
   }
   // Other ops have such a composite too, but their `out=` overloads have no kernel for the CPU.
-  const auto forms = forms_of(op);
-  if (forms.back().second != Form::kOut ||
-      !forms.back().first.hasKernelForDispatchKey(DispatchKey::CPU)) {
-    return {};
-  }
+  const auto [last, form] = forms_of(op).back();
+  return form == Form::kOut && last.hasKernelForDispatchKey(DispatchKey::CPU);
+}
+
+void prepare_to_plan(const c10::OperatorHandle& op) {
   Registrar registrar;
   [[maybe_unused]] static const bool lets_other_ops_pass = [&] {
     registrar.add_fallback(kPlanningKey, torch::CppFunction::makeFallthrough());
     return true;
   }();
-  registrar.add(forms.back().first, kPlanningKey,
+  registrar.add(forms_of(op).back().first, kPlanningKey,
                 torch::CppFunction::makeFromBoxedFunction<leave_results_unwritten>());
+}
+
+Results plan_results(const c10::OperatorHandle& op, const Device& device, c10::ArrayRef<IValue> inputs) {
+  TORCH_CHECK_NOT_IMPLEMENTED(forms_of(op).back().first.hasKernelForDispatchKey(kPlanningKey),
+                              op.operator_name(), " is not composed here.");
+  return plan_with(composite_of(op), op, device, inputs);
+}
+
+Planners structured_planners(const VendorKernel& kernel) {
+  const c10::OperatorHandle& op = kernel.op();
+  if (!is_structured(op)) return {};
+  prepare_to_plan(op);
   return planners_for_forms<StructuredPlanner>(kernel, op);
 }
 

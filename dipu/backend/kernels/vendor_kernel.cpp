@@ -74,7 +74,7 @@ const std::deque<VendorKernel>& vendor_kernels() {
 
 bool has_kernel_for(std::string_view op) {
   return std::ranges::any_of(vendor_kernels(), [&](const VendorKernel& kernel) {
-    return bare_name_of(kernel.op()) == op;
+    return c10::toString(kernel.op().operator_name()) == op;
   });
 }
 

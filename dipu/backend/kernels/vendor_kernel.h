@@ -57,7 +57,7 @@ class VendorKernel {
 // The first call lists them, with a notice for each that cannot be used.
 const std::deque<VendorKernel>& vendor_kernels();
 
-// `op` is a name such as "add.Tensor".
+// `op` is a name such as "aten::add.Tensor".
 bool has_kernel_for(std::string_view op);
 
 // Says why a kernel of the vendor's stays unused.

@@ -22,6 +22,11 @@ Registry& registry() {
   return *instance;
 }
 
+Hooks current_hooks() {
+  const std::scoped_lock lock(registry().mutex);
+  return registry().hooks;
+}
+
 void run_inside(std::span<const std::shared_ptr<LaunchHook>> hooks, const Launch& launch,
                 c10::function_ref<void()> run) {
   if (hooks.empty()) return run();
@@ -91,13 +96,13 @@ void remove_launch_hook(const LaunchHook* hook) {
   publish(registry().hooks);
 }
 
+void report_composed(const c10::OperatorHandle& op, uint64_t launches) {
+  if (!detail::has_launch_hooks.load(std::memory_order_relaxed)) return;
+  for (const auto& hook : current_hooks()) hook->after_composed(op, launches);
+}
+
 void detail::launch_through_hooks(const Launch& launch, c10::function_ref<void()> run) {
-  Hooks hooks;
-  {
-    const std::scoped_lock lock(registry().mutex);
-    hooks = registry().hooks;
-  }
-  run_inside(hooks, launch, run);
+  run_inside(current_hooks(), launch, run);
 }
 
 }  // namespace dipu::backend

@@ -60,6 +60,8 @@ class LaunchHook {
   virtual ~LaunchHook() = default;
   // Calls `run` to let the launch happen.
   virtual void around(const Launch& launch, c10::function_ref<void()> run) = 0;
+  // After an op was composed, and not as a part of another, from so many launches of kernels.
+  virtual void after_composed(const c10::OperatorHandle& /*op*/, uint64_t /*launches*/) {}
   // Such a hook costs kernels and copies nothing. The answer never changes.
   [[nodiscard]] virtual bool wants_only_fallbacks() const { return false; }
 };
@@ -67,6 +69,8 @@ class LaunchHook {
 // The hook added last is outermost. One that is removed may still be finishing a launch.
 void add_launch_hook(std::shared_ptr<LaunchHook> hook);
 void remove_launch_hook(const LaunchHook* hook);
+
+void report_composed(const c10::OperatorHandle& op, uint64_t launches);
 
 namespace detail {
 inline std::atomic<bool> has_launch_hooks = false;

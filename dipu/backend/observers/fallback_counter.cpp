@@ -23,6 +23,20 @@ void FallbackCounter::around(const Launch& launch, c10::function_ref<void()> run
   if (on_change_) on_change_(launch.op.operator_name(), cost);
 }
 
+void FallbackCounter::after_composed(const c10::OperatorHandle& op, uint64_t launches) {
+  const std::scoped_lock lock(mutex_);
+  ComposedCost& cost = composed_[op.operator_name()];
+  ++cost.calls;
+  cost.launches += launches;
+}
+
+std::map<std::string, ComposedCost> FallbackCounter::composed() {
+  std::map<std::string, ComposedCost> named;
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [op, cost] : composed_) named.emplace(c10::toString(op), cost);
+  return named;
+}
+
 std::map<std::string, FallbackCost> FallbackCounter::costs() {
   std::map<std::string, FallbackCost> named;
   const std::scoped_lock lock(mutex_);

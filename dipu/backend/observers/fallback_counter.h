@@ -20,7 +20,12 @@ struct FallbackCost {
   std::chrono::nanoseconds time{};
 };
 
-// Adds up the fallbacks of every thread while it is attached. One that raises is not counted.
+struct ComposedCost {
+  uint64_t calls = 0;
+  uint64_t launches = 0;
+};
+
+// Adds up the fallbacks and composed ops of every thread while it is attached. One that raises is not counted.
 class FallbackCounter final : public LaunchHook {
  public:
   using Listener = std::function<void(const c10::OperatorName&, const FallbackCost&)>;
@@ -29,15 +34,18 @@ class FallbackCounter final : public LaunchHook {
   explicit FallbackCounter(Listener on_change = {}) : on_change_(std::move(on_change)) {}
 
   void around(const Launch& launch, c10::function_ref<void()> run) override;
+  void after_composed(const c10::OperatorHandle& op, uint64_t launches) override;
   [[nodiscard]] bool wants_only_fallbacks() const override { return true; }
 
   // By the op's full name.
   [[nodiscard]] std::map<std::string, FallbackCost> costs();
+  [[nodiscard]] std::map<std::string, ComposedCost> composed();
 
  private:
   Listener on_change_;
   std::mutex mutex_;
   std::unordered_map<c10::OperatorName, FallbackCost> costs_;
+  std::unordered_map<c10::OperatorName, ComposedCost> composed_;
 };
 
 }  // namespace dipu::backend

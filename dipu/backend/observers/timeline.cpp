@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "dipu/backend/base/registrar.h"
+#include "dipu/backend/launch/composition.h"
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/core/runtime/transfer.h"
 #include "dipu/core/runtime/wait_purpose.h"
@@ -42,6 +43,7 @@ DeviceSpan span_of(const Launch& launch) {
     span.name = (launch.kind == LaunchKind::kKernel ? std::string(vendor()->name) + " kernel: "
                                                     : "CPU fallback: ") +
                 bare_name_of(launch.op);
+    if (const c10::OperatorHandle* whole = this_composition.op) span.name += ", composing " + bare_name_of(*whole);
   }
   return span;
 }
