@@ -8,11 +8,12 @@ from dataclasses import dataclass, field, replace
 
 import torch
 
+from tests.opinfo.comparison import Comparison, Copier, require
 from tests.opinfo.judging import Judging
 from tests.opinfo.predictions import Predictions
 from tests.opinfo.report import Result
-from torch_dipu._conform.compare import Comparison, MismatchError, require
-from torch_dipu._conform.trees import Copier, map_tensors, tensors_of
+from torch_dipu._conform.compare import MismatchError
+from torch_dipu._conform.trees import map_tensors, tensors_of
 
 DEVICE = "cuda"
 WIDER = {

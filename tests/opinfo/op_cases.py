@@ -8,7 +8,8 @@ import torch
 from torch.testing._internal import common_methods_invocations as database
 
 from tests.opinfo.checks import DEVICE, WIDER, Call, in_channels_last
-from torch_dipu._conform.trees import OnCpu, gradients, map_tensors, tensors_of
+from tests.opinfo.comparison import OnCpu
+from torch_dipu._conform.trees import gradients, map_tensors, tensors_of
 
 # FakeTensor is slow, so it sees this many of each pair's samples.
 PREDICTED_SAMPLES = 3

@@ -12,10 +12,11 @@ from torch.testing._internal.common_modules import module_db
 
 from tests.opinfo import module_cases, op_cases, optimizer_cases
 from tests.opinfo.checks import DEVICE
+from tests.opinfo.comparison import Copier
 from torch_dipu._conform import hard_calls
 from torch_dipu._conform.exact import REFUSALS
 from torch_dipu._conform.layouts import LAYOUTS
-from torch_dipu._conform.trees import Copier, gradients, map_leaves
+from torch_dipu._conform.trees import gradients, map_leaves
 
 DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 VARIED_SAMPLES = 3  # Of each op, these are also tried with gaps and with other numbers.

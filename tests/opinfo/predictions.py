@@ -4,7 +4,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from torch_dipu._conform.compare import significant_strides
+from tests.opinfo.comparison import significant_strides
 from torch_dipu._conform.trees import leaves_of, map_tensors, tensors_of
 
 # With no real kernel to lean on, a prediction cannot be an echo of the device.

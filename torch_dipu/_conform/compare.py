@@ -1,6 +1,6 @@
 """Decide whether what the device gave is what the CPU gave."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -21,29 +21,17 @@ class MismatchError(AssertionError):
     """The device is wrong."""
 
 
-def require(condition: object, message: str) -> None:
-    if not condition:
-        raise MismatchError(message)
-
-
 def require_equal(what: str, actual: object, expected: object) -> None:
     if actual != expected:
         raise MismatchError(f"{what} is {actual}, not {expected}")
 
 
-def significant_strides(tensor: torch.Tensor) -> tuple[int, ...]:
-    """Strides, less those that address nothing."""
-    if tensor.layout != torch.strided or tensor.numel() == 0:
-        return ()
-    return tuple(step for step, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1)
-
-
-def aliasing(leaves: list[Any]) -> list[int]:
+def aliasing(tree: Any) -> list[int]:
     """For each tensor that has memory, the position of the first that shares it."""
     first: dict[torch.UntypedStorage, int] = {}
     return [
         first.setdefault(leaf.untyped_storage(), position)
-        for position, leaf in enumerate(leaves)
+        for position, leaf in enumerate(leaves_of(tree))
         if torch.is_tensor(leaf) and leaf.layout == torch.strided and leaf.numel() > 0
     ]
 
@@ -66,9 +54,7 @@ def mismatch(actual: torch.Tensor, expected: torch.Tensor, differs: torch.Tensor
 
 
 def compare_values(
-    actual: torch.Tensor,
-    expected: torch.Tensor,
-    precision: torch.dtype | None = None,
+    actual: torch.Tensor, expected: torch.Tensor, precision: torch.dtype | None = None
 ) -> None:
     actual, expected = _comparable(actual), _comparable(expected)
     if actual.dtype == expected.dtype and torch.equal(actual, expected):
@@ -84,46 +70,27 @@ def compare_values(
         raise mismatch(actual, expected, ~is_close)
 
 
-@dataclass
-class Comparison:
-    checks_values: bool = True
-    # Maps each dtype of the reference to the one that stands for it on the device.
-    narrowed: dict[torch.dtype, torch.dtype] | None = None
-    # CUDA's strides need not be the CPU's, so a difference is noted for FakeTensor to judge.
-    strides_differ: bool = False
+def compare_trees(actual: Any, expected: Any, compare: Callable[[Any, Any], None]) -> None:
+    """Requires one structure, and gives `compare` each pair of dense tensors or other leaves."""
+    actual, expected = leaves_of(actual), leaves_of(expected)
+    require_equal("the number of results", len(actual), len(expected))
+    for position, (one, other) in enumerate(zip(actual, expected, strict=True)):
+        try:
+            _compare_leaves(one, other, compare)
+        except MismatchError as error:
+            raise MismatchError(f"item {position}: {error}") from None
 
-    def trees(self, actual: Any, expected: Any) -> None:
-        actual, expected = leaves_of(actual), leaves_of(expected)
-        require_equal("the number of results", len(actual), len(expected))
-        for position, (one, other) in enumerate(zip(actual, expected, strict=True)):
-            try:
-                self._leaves(one, other)
-            except MismatchError as error:
-                raise MismatchError(f"item {position}: {error}") from None
-        if not self.narrowed:
-            require_equal("the sharing of memory", aliasing(actual), aliasing(expected))
 
-    def _leaves(self, actual: Any, expected: Any) -> None:
-        require_equal("being a tensor", torch.is_tensor(actual), torch.is_tensor(expected))
-        if torch.is_tensor(expected):
-            self._tensors(actual, expected)
-        elif self.checks_values and (actual == actual or expected == expected):  # Not both NaN.
-            require_equal("the value", actual, expected)
-
-    def _tensors(self, actual: torch.Tensor, expected: torch.Tensor) -> None:
+def _compare_leaves(actual: Any, expected: Any, compare: Callable[[Any, Any], None]) -> None:
+    require_equal("being a tensor", torch.is_tensor(actual), torch.is_tensor(expected))
+    if torch.is_tensor(expected):
         require_equal("the shape", actual.shape, expected.shape)
         require_equal("the layout", actual.layout, expected.layout)
         require_equal("requires_grad", actual.requires_grad, expected.requires_grad)
-        if actual.dtype != expected.dtype:
-            dtype = (self.narrowed or {}).get(expected.dtype, expected.dtype)
-            require_equal("the dtype", actual.dtype, dtype)
+        if expected.is_sparse:
+            require_equal("is_coalesced", actual.is_coalesced(), expected.is_coalesced())
         if expected.layout != torch.strided:
-            if expected.is_sparse:
-                require_equal("is_coalesced", actual.is_coalesced(), expected.is_coalesced())
             for pair in zip(parts_of(actual.detach()), parts_of(expected.detach()), strict=True):
-                self._tensors(*pair)
+                compare(*pair)
             return
-        if actual.stride() != expected.stride():
-            self.strides_differ |= significant_strides(actual) != significant_strides(expected)
-        if self.checks_values:
-            compare_values(actual, expected, (self.narrowed or {}).get(torch.float32))
+    compare(actual, expected)

@@ -8,7 +8,13 @@ import torch
 
 from torch_dipu import _C
 from torch_dipu._conform import layouts
-from torch_dipu._conform.compare import Comparison, MismatchError, compare_values
+from torch_dipu._conform.compare import (
+    MismatchError,
+    aliasing,
+    compare_trees,
+    compare_values,
+    require_equal,
+)
 from torch_dipu._conform.events import VerdictError
 from torch_dipu._conform.exact import WITHOUT_REFERENCE, Reference, is_judged
 from torch_dipu._conform.overloads import is_composite, may_write, stem_of
@@ -34,6 +40,11 @@ def _compare_leaves(place: int, actual: Any, expected: Any) -> None:
 def _compare_values(actual: Any, expected: Any) -> None:
     for place, pair in enumerate(zip(leaves_of(actual), leaves_of(expected), strict=True)):
         _compare_leaves(place, *pair)
+
+
+def _require_same_dtype(actual: Any, expected: Any) -> None:
+    if torch.is_tensor(expected):
+        require_equal("the dtype", actual.dtype, expected.dtype)
 
 
 def _written(trial: Trial, outcome: Outcome) -> list[Any]:
@@ -109,8 +120,9 @@ def _is_random(trial: Trial, expected: Outcome) -> bool:
 
 def judge(trial: Trial, actual: Outcome, expected: Outcome) -> None:
     try:
-        structure = [(each.results, each.arguments) for each in (actual, expected)]
-        Comparison(checks_values=False).trees(*structure)
+        ours, theirs = ((each.results, each.arguments) for each in (actual, expected))
+        compare_trees(ours, theirs, _require_same_dtype)
+        require_equal("the sharing of memory", aliasing(ours), aliasing(theirs))
         if (actual.drew or expected.drew) and _is_random(trial.plain(), expected):
             _require_seeded(trial, actual, expected)
         else:

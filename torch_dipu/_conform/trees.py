@@ -81,13 +81,6 @@ def gradients(outputs: Any, inputs: Any) -> Any:
     return map_tensors(torch.clone, torch.autograd.grad(outputs, inputs, seeds, allow_unused=True))
 
 
-class OnCpu:
-    """Marks an argument that CUDA, too, wants on the CPU."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-
 class Copier:
     """Copies whole storages, so strides, offsets and overlaps survive, as does tensor identity.
 
@@ -104,8 +97,6 @@ class Copier:
         return map_leaves(self._copy_leaf, tree)
 
     def _copy_leaf(self, leaf: Any) -> Any:
-        if isinstance(leaf, OnCpu):
-            return leaf.value
         if isinstance(leaf, (str, torch.device)) and str(leaf).partition(":")[0] in ("cpu", "cuda"):
             return self._device or leaf
         if not torch.is_tensor(leaf):
