@@ -8,7 +8,7 @@ namespace {
 
 using at::Tensor;
 
-// cuDNN's rule, which torch_dipu/_cuda/fake_tensor.py also gives to FakeTensor. The CPU's depends
+// cuDNN's rule, which torch_dipu/_patches/fake_tensor.py gives FakeTensor too. The CPU's depends
 // on the kernel that it picks. A 1-D convolution is a 2-D one over a contiguous input of height 1.
 at::MemoryFormat result_format(const Tensor& input, const Tensor& weight) {
   if (input.scalar_type() == at::kDouble) return at::MemoryFormat::Contiguous;
