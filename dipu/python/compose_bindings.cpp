@@ -67,9 +67,10 @@ py::list models_of(const std::string& name, c10::ArrayRef<IValue> arguments) {
   return models;
 }
 
-std::optional<Stack> run_recipe(const c10::FunctionSchema& schema, const py::object& recipe) {
+std::optional<Stack> run_recipe(const c10::FunctionSchema& schema, const py::object& recipe, bool& may_differ) {
   const InPython python;
   const py::object results = recipe();
+  may_differ |= recipe.attr("met_error").cast<bool>();
   if (results.is_none()) return std::nullopt;
   Stack stack;
   for (size_t i = 0; i < schema.returns().size(); ++i) {
@@ -108,7 +109,7 @@ class PythonRecipes final : public backend::RecipeBook {
                                                const py::gil_scoped_acquire gil;
                                                delete object;
                                              });
-      recipes.push_back({[&schema, held] { return run_recipe(schema, *held); },
+      recipes.push_back({[&schema, held](bool& may_differ) { return run_recipe(schema, *held, may_differ); },
                          each.attr("needs_free_values").cast<bool>()});
     }
     return recipes;

@@ -3,6 +3,7 @@
 #include <ATen/core/grad_mode.h>
 #include <c10/core/DeviceGuard.h>
 
+#include <cmath>
 #include <mutex>
 #include <unordered_map>
 
@@ -11,6 +12,7 @@
 #include "dipu/backend/launch/composition.h"
 #include "dipu/backend/launch/launch.h"
 #include "dipu/basic_kernels.h"
+#include "dipu/core/support/text.h"
 
 namespace dipu::backend {
 namespace {
@@ -21,6 +23,18 @@ using torch::jit::Stack;
 constexpr size_t kMostPlans = 4096;
 // Recipes do not call each other in circles, but one that mends a call asks for its own op again.
 constexpr size_t kMostRepeats = 2;
+
+constexpr const char* kCalculation = "dipu::calculate";
+
+// ATen would round the result of two Python numbers to the default dtype.
+at::Tensor calculate(const at::Tensor& left, std::string_view sign, const at::Tensor& right) {
+  const auto value_of = [](const at::Tensor& number) {
+    return number.scalar_type() == at::kDouble ? *number.const_data_ptr<double>() : number.item<double>();
+  };
+  const double x = value_of(left);
+  const double y = value_of(right);
+  return number_tensor(sign == "+" ? x + y : sign == "-" ? x - y : sign == "*" ? x * y : sign == "/" ? x / y : std::pow(x, y));
+}
 
 // What is known of a signature.
 struct Verdict {
@@ -116,10 +130,11 @@ std::optional<Stack> run_recipes(const c10::OperatorHandle& op, bool has_kernel,
   const at::NoGradGuard no_gradients;
   const auto recipes = recipe_book->recipes_for(op, has_kernel, arguments, signature);
   if (!recipes) return std::nullopt;
+  bool may_differ = false;
   for (const Recipe& recipe : *recipes) {
     PlanWriter writer(signature.inputs);
     this_composition.may_give_up = true;
-    std::optional<Stack> results = recipe.run();
+    std::optional<Stack> results = recipe.run(may_differ);
     if (!results) continue;
     if (std::optional<Plan> plan = writer.finish(*results)) {
       const bool is_by_value = recipe.needs_free_values && !signature.free_values.empty();
@@ -129,7 +144,7 @@ std::optional<Stack> run_recipes(const c10::OperatorHandle& op, bool has_kernel,
     }
     return results;
   }
-  verdicts().add(op, signature.key, {Verdict::Kind::kFallsBack});
+  if (!may_differ) verdicts().add(op, signature.key, {Verdict::Kind::kFallsBack});
   return std::nullopt;
 }
 
@@ -144,6 +159,8 @@ void define_basic_ops() {
         DIPU_SCATTER_SCHEMA, DIPU_MATMUL_SCHEMA}) {
     library->def(schema);
   }
+  library->def(concat(kCalculation, "(Tensor x, str sign, Tensor y) -> Tensor").c_str());
+  library->impl(kCalculation, torch::dispatch(c10::DispatchKey::CPU, TORCH_FN(calculate)));
   PlanWriter::install();
 }
 
@@ -175,7 +192,7 @@ std::vector<c10::OperatorHandle> planned_parts_of(const c10::OperatorHandle& op)
   std::vector<c10::OperatorHandle> parts;
   if (const auto plan = verdicts().newest(op)) {
     for (const PlannedCall& call : plan->calls) {
-      if (!call.computes_number) parts.push_back(call.op);
+      if (call.op.schema().name() != kCalculation) parts.push_back(call.op);
     }
   }
   return parts;

@@ -54,7 +54,6 @@ Stack Plan::replay(PlanInputs inputs, Stream& stream) const {
         TORCH_CHECK(tensor.sizes().equals(planned->sizes) && tensor.strides().equals(planned->strides),
                     call.op.operator_name(), " gave results of two layouts for the same arguments. "
                     "Name the op that called it in DIPU_FORCE_FALLBACK_OPS_LIST.");
-        if (call.computes_number) tensor.unsafeGetTensorImpl()->set_wrapped_number(true);
         inputs.tensors[planned->slot] = tensor;
       });
     }

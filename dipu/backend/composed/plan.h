@@ -45,7 +45,6 @@ struct PlannedCall {
   c10::OperatorHandle op;
   PlannedValues arguments;
   std::vector<std::optional<TensorSource>> results;  // For each tensor. Nothing if it is not new.
-  bool computes_number = false;                      // On the CPU, from other numbers.
   std::vector<size_t> last_uses;                     // The slots that it frees.
 };
 

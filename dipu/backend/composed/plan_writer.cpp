@@ -96,11 +96,9 @@ void PlanWriter::run_and_write(const c10::OperatorHandle& op, Stack& stack) {
   PlannedCall call{.op = op, .arguments = describe(arguments)};
   reads_values_ |= gives_values_to_python(op, arguments);
   bool is_seen_outside = op.hasTag(at::Tag::nondeterministic_seeded);
-  bool has_only_numbers = !call.arguments.tensors.empty();
   for (size_t i = 0; i < roles.size(); ++i) {
     is_seen_outside |= roles[i].is_generator;
     for_each_tensor(arguments[i], [&](const Tensor& tensor) {
-      has_only_numbers &= is_number(tensor);
       is_seen_outside |= roles.writes(i, arguments) && !op.hasTag(at::Tag::inplace_view) &&
                          slot_of(tensor).value_or(SIZE_MAX) < inputs_->tensors.size();
     });
@@ -111,10 +109,6 @@ void PlanWriter::run_and_write(const c10::OperatorHandle& op, Stack& stack) {
   for (size_t i = first; i < stack.size(); ++i) {
     reads_values_ |= !holds_tensors(stack[i]) && !stack[i].isNone();
     for_each_tensor(stack[i], [&](const Tensor& result) {
-      if (has_only_numbers && result.is_cpu() && result.dim() == 0) {
-        call.computes_number = true;
-        result.unsafeGetTensorImpl()->set_wrapped_number(true);
-      }
       call.results.push_back(slot_of(result) ? std::nullopt : std::optional(add_slot(result, first_byte_of(result))));
     });
   }

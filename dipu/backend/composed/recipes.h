@@ -10,9 +10,9 @@
 namespace dipu::backend {
 
 struct Recipe {
-  // Gives the op's results. Nothing means that it cannot serve calls like this one. It raises
-  // NotImplementedError, too, once it can no longer be given up.
-  std::function<std::optional<torch::jit::Stack>()> run;
+  // Gives the op's results, or nothing if it was given up. It sets `may_differ` if that was for an
+  // error, which other values might not cause.
+  std::function<std::optional<torch::jit::Stack>(bool& may_differ)> run;
   bool needs_free_values;  // Else it takes the free numbers as tensors.
 };
 

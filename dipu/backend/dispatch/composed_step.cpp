@@ -58,8 +58,9 @@ class ComposedStep final : public Step {
 void add_composed_step(Route& route) {
   if (!route.is_dense() || route.is_forced || !vendor_can_compose()) return;
   const bool is_basic_copy = route.op.schema().name() == "aten::copy_" && has_kernel_for("dipu::copy");
+  const bool is_atens = route.op.schema().name().starts_with("aten::");
   const bool is_read = route.op.schema().name() == "aten::_local_scalar_dense";
-  if (is_read || (!is_basic_copy && !ends_in_fallback(route))) return;
+  if (!is_atens || is_read || (!is_basic_copy && !ends_in_fallback(route))) return;
   if (is_structured(route.op)) prepare_to_plan(route.op);
   route.steps.push_back(std::make_unique<ComposedStep>(route));
 }
