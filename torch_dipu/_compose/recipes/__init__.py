@@ -1,0 +1,1 @@
+"""The recipes, by family. The rules for them are in book.py."""
