@@ -141,6 +141,7 @@ def test_tool_keeps_no_tensor_alive(kind):
         gc.enable()
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_calls_or_findings(monkeypatch):
     """tests/long has the million calls."""
     monkeypatch.setattr("op_tools._results._FINDINGS_KEPT", 10)

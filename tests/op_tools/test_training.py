@@ -13,6 +13,7 @@ from tests.support.set_ups import SIM, under
 WATCHERS = [kind for kind in TOOLS if kind not in (op_tools.OpDtypeCast, op_tools.OpFallback)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [gpt2, resnet])
 def test_watching_changes_no_bit_of_the_weights_and_reports_nothing(model):
     expected = train(model)
@@ -27,6 +28,7 @@ def test_watching_changes_no_bit_of_the_weights_and_reports_nothing(model):
             assert not any(op.unchecked for op in tool.results.ops)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [gpt2, resnet])
 @pytest.mark.parametrize("kind", [op_tools.OpFallback, op_tools.OpDtypeCast])
 def test_cpu_offload_and_cast_change_the_weights_by_rounding_alone(model, kind):
