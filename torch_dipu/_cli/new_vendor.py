@@ -12,7 +12,25 @@ from typing import Any
 from torch_dipu._cli.info import built_folder
 
 _TEMPLATE = Path(__file__).resolve().parent / "vendor_template"
+_KERNELS = _TEMPLATE / "kernels"
 _LONGEST_NAME = 32
+# What `--kernels` changes in the other files: a file, a text in it, and what follows that text.
+_ADDED_FOR_KERNELS = [
+    (
+        "src/vendor.c",
+        "/* Optional groups go here. */\n",
+        "  extern const DipuKernelGroup kernel_group;\n  vendor.kernels = &kernel_group;\n",
+    ),
+    ("setup.py", "libraries=[", '"m"'),
+    ("CMakeLists.txt", "PRIVATE dipu::vendor", " m"),
+    (
+        "README.md",
+        "where dipu is not installed.\n",
+        "\nThe rest of `src/` is the basic set of `include/dipu/basic_kernels.h`, from which dipu "
+        "composes\nPyTorch's other ops on the device. `src/kernels.c` lists them. Each is a loop on "
+        "the CPU, to be\nreplaced with the chip's call where it says `Driver:`.\n",
+    ),
+]
 
 
 def add_parser(commands: Any) -> None:
@@ -24,6 +42,11 @@ def add_parser(commands: Any) -> None:
     parser.add_argument("name", metavar="NAME", help="what users will write in DIPU_VENDOR")
     parser.add_argument(
         "folder", metavar="DIR", nargs="?", help="a new or empty folder (default: ./NAME)"
+    )
+    parser.add_argument(
+        "--kernels",
+        action="store_true",
+        help="add the basic set of kernels as C loops, with which models stay on the device",
     )
     parser.set_defaults(command=functools.partial(_new_vendor, parser))
 
@@ -42,11 +65,14 @@ def _new_vendor(parser: argparse.ArgumentParser, options: argparse.Namespace) ->
         built = built_folder()
         if (built / "vendors" / f"libdipu_{name}.so").exists():
             parser.error(f"dipu has a vendor named {name}, which yours would hide. Choose another.")
-        _write(folder, _files(name, built))
+        files = _files(name, built)
+        _write(folder, _with_kernels(files, built) if options.kernels else files)
     except OSError as error:
         parser.exit(1, f"dipu: cannot write {folder}: {error.strerror}. Choose another DIR.\n")
     target = shlex.quote(os.path.join(".", folder) if folder.name else str(folder))
-    print(f"Wrote {folder / 'src' / 'vendor.c'} and the project around it. Next:\n")
+    rest = ", the basic kernels and the project around them"
+    rest = rest if options.kernels else " and the project around it"
+    print(f"Wrote {folder / 'src' / 'vendor.c'}{rest}. Next:\n")
     print(f"    pip install {target}\n    dipu conform {name}")
     return 0
 
@@ -60,11 +86,20 @@ def _files(name: str, built: Path) -> dict[str, bytes]:
     package = "dipu_vendor_" + name.replace("-", "_")
     copied = [built / "include" / "dipu" / "vendor.h", *built.glob("examples/*.c")]
     files = {path.relative_to(built).as_posix(): path.read_bytes() for path in copied}
-    for source in sorted([*_TEMPLATE.rglob("*.in"), *_TEMPLATE.rglob("*.c")]):
+    for source in sorted([*_TEMPLATE.rglob("*.in"), *_TEMPLATE.glob("src/*.c")]):
         place = source.relative_to(_TEMPLATE).as_posix().removesuffix(".in")
         text = source.read_bytes().replace(b"@NAME@", name.encode())
         place = place.replace("package/", f"python/{package}/")
         files[place] = text.replace(b"@PACKAGE@", package.encode())
+    return files
+
+
+def _with_kernels(files: dict[str, bytes], built: Path) -> dict[str, bytes]:
+    header = "include/dipu/basic_kernels.h"
+    files = files | {header: (built / header).read_bytes()}
+    files |= {f"src/{path.name}": path.read_bytes() for path in sorted(_KERNELS.glob("*.[ch]"))}
+    for place, mark, addition in _ADDED_FOR_KERNELS:
+        files[place] = files[place].replace(mark.encode(), (mark + addition).encode())
     return files
 
 
