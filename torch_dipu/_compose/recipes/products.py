@@ -1,0 +1,129 @@
+"""Products of matrices and vectors."""
+
+import functools
+
+import torch
+from torch import Tensor
+
+from torch_dipu._compose import basic
+from torch_dipu._compose.book import NARROW, NUMBERS, REAL, recipe, require
+from torch_dipu._compose.numbers import Number, equals, fits, peek
+from torch_dipu._compose.recipes.self_checked import self_checked
+
+aten = torch.ops.aten
+
+
+def _require_one_dtype(*tensors: Tensor) -> None:
+    require(len({each.dtype for each in tensors}) == 1, "operands of several dtypes")
+
+
+def _require_factors(x: Tensor, y: Tensor, rank: int) -> None:
+    _require_one_dtype(x, y)
+    require(x.dim() == y.dim() == rank)
+    require(x.shape[:-2] == y.shape[:-2] and x.shape[-1] == y.shape[-2])
+
+
+@recipe(aten.bmm, dtypes=NUMBERS, widens=False)
+def _bmm(x: Tensor, y: Tensor) -> Tensor:
+    _require_one_dtype(x, y)
+    return basic.matmul(x, y)
+
+
+@recipe(aten.mm, dtypes=NUMBERS, widens=False)
+def _mm(x: Tensor, y: Tensor) -> Tensor:
+    return _bmm(x[None], y[None])[0]
+
+
+@recipe(aten.mm, dtypes=NUMBERS, widens=False)
+def _mm_as_a_batch(x: Tensor, y: Tensor) -> Tensor:
+    return torch.bmm(x[None], y[None])[0]
+
+
+def _scale_and_add(product: Tensor, addend: Tensor, beta: Number, alpha: Number) -> Tensor:
+    """Overwrites `product`. With a `beta` of 0, not even a NaN in `addend` counts."""
+    _require_one_dtype(product, addend)
+    addend = addend.expand(product.shape)
+    for factor in (beta, alpha):
+        require(fits(factor, product.dtype))
+        require(product.is_floating_point() or isinstance(peek(factor), int))
+    if not equals(alpha, 1):
+        product.mul_(alpha)
+    if equals(beta, 0):
+        return product
+    return product.add_(addend if equals(beta, 1) else addend * beta)
+
+
+@recipe(aten.addmm, aten.baddbmm, dtypes=NUMBERS, takes_numbers=True)
+def _add_product(addend: Tensor, x: Tensor, y: Tensor, beta: Number, alpha: Number) -> Tensor:
+    return _scale_and_add(x @ y, addend, beta, alpha)
+
+
+@recipe(aten._addmm_activation, takes_numbers=True)
+def _addmm_activation(
+    addend: Tensor, x: Tensor, y: Tensor, beta: Number, alpha: Number, uses_gelu: bool
+) -> Tensor:
+    total = _add_product(addend, x, y, beta, alpha)
+    return aten.gelu(total) if uses_gelu else total.relu()
+
+
+@recipe(aten.addmv, dtypes=NUMBERS, takes_numbers=True)
+def _addmv(addend: Tensor, matrix: Tensor, vector: Tensor, beta: Number, alpha: Number) -> Tensor:
+    return _scale_and_add(torch.mm(matrix, vector[:, None])[:, 0], addend, beta, alpha)
+
+
+@self_checked(aten.addbmm, dtypes=NUMBERS, takes_numbers=True)
+def _addbmm(addend: Tensor, x: Tensor, y: Tensor, beta: Number, alpha: Number) -> Tensor:
+    _require_factors(x, y, 3)
+    product = torch.mm(x.transpose(0, 1).flatten(1), y.flatten(0, 1))
+    return _scale_and_add(product, addend, beta, alpha)
+
+
+@self_checked(aten.addr, dtypes=REAL, takes_numbers=True)
+def _addr(addend: Tensor, x: Tensor, y: Tensor, beta: Number, alpha: Number) -> Tensor:
+    require(x.dim() == y.dim() == 1)
+    is_logical = x.dtype == torch.bool
+    require(all(isinstance(each, bool) == is_logical for each in (beta, alpha)))
+    _require_one_dtype(x, y)
+    return _scale_and_add(x[:, None] * y, addend, beta, alpha)
+
+
+@self_checked(aten.dot, aten.vdot, dtypes=NUMBERS)
+def _dot(x: Tensor, y: Tensor) -> Tensor:
+    # A sum is exact at any length, which a matrix product need not be.
+    _require_one_dtype(x, y)
+    require(x.dim() == 1 and x.shape == y.shape)
+    return (x * y).sum(0, dtype=x.dtype)
+
+
+@self_checked(aten._int_mm, dtypes={torch.int8})
+def _int_mm(x: Tensor, y: Tensor) -> Tensor:
+    _require_factors(x, y, 2)
+    return torch.mm(x.int(), y.int())
+
+
+def _product_in(rank: int, x: Tensor, y: Tensor, dtype: torch.dtype) -> Tensor:
+    _require_factors(x, y, rank)
+    require(dtype == x.dtype or (dtype == torch.float32 and x.dtype in NARROW))
+    return x.to(dtype) @ y.to(dtype)
+
+
+def _add_product_in(
+    rank: int, addend: Tensor, x: Tensor, y: Tensor, dtype: torch.dtype, beta: Number, alpha: Number
+) -> Tensor:
+    require(dtype == x.dtype or dtype == torch.float32)
+    product = _product_in(rank, x, y, torch.float32 if x.dtype in NARROW else dtype)
+    return _scale_and_add(product, addend.to(dtype).to(product.dtype), beta, alpha).to(dtype)
+
+
+for _rank, _plain, _adding in [(2, aten.mm, aten.addmm), (3, aten.bmm, aten.baddbmm)]:
+    recipe(_plain.dtype, is_modelled=False)(functools.partial(_product_in, _rank))
+    recipe(_adding.dtype, is_modelled=False, mixes=True, takes_numbers=True)(
+        functools.partial(_add_product_in, _rank)
+    )
+
+
+@recipe(aten.linalg_cross, dtypes=NUMBERS)
+def _cross(x: Tensor, y: Tensor, dim: int) -> Tensor:
+    _require_one_dtype(x, y)
+    x, y = torch.cat([x, x], dim), torch.cat([y, y], dim)
+    return x.narrow(dim, 1, 3) * y.narrow(dim, 2, 3) - x.narrow(dim, 2, 3) * y.narrow(dim, 1, 3)
