@@ -15,20 +15,20 @@ from torch_dipu._conform.overloads import may_write, stem_of
 from torch_dipu._conform.trees import described, leaves_of, map_tensors, tensors_of
 
 
-def _has_reference(op):
+def has_reference(op):
     is_view = op.is_view or torch.Tag.inplace_view in op.tags
     return not is_view and stem_of(op.name()) not in WITHOUT_REFERENCE
 
 
-def _outcome(op, arguments):
+def outcome_of(op, arguments):
     result = op(*arguments[0], **arguments[1])
     return result, tensors_of(arguments) if may_write(op) else []
 
 
-def _without_kernels(op, arguments):
+def without_kernels(op, arguments):
     _C.use_kernels(False)
     try:
-        return _outcome(op, arguments)
+        return outcome_of(op, arguments)
     finally:
         _C.use_kernels(True)
 
@@ -51,19 +51,19 @@ class Judging(TorchDispatchMode):
             with self:
                 keys = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
                 return op.redispatch(keys, *args, **arguments[1])
-        if not _has_reference(op) or any(each.is_nested for each in tensors_of(arguments)):
+        if not has_reference(op) or any(each.is_nested for each in tensors_of(arguments)):
             return op(*args, **arguments[1])
         before = (
             map_tensors(functools.cache(torch.clone), arguments) if may_write(op) else arguments
         )
         generator = torch.cuda.default_generators[0]
         offset = generator.get_offset()
-        outcome = _outcome(op, arguments)
+        outcome = outcome_of(op, arguments)
         involved = tensors_of((arguments, outcome))
         if any(is_judged(x) and x.is_cuda for x in involved) and generator.get_offset() == offset:
             self.judged += 1
             try:
-                reference = Reference(op, before, lambda given: _without_kernels(op, given))
+                reference = Reference(op, before, lambda given: without_kernels(op, given))
                 for place, leaf in enumerate(leaves_of(outcome)):
                     reference.require(place, leaf)
             except Exception as error:  # The judge's own errors must not pass for the op's.
