@@ -125,6 +125,7 @@ void bind_compose(py::module_& module) {
   backend::recipe_book = new PythonRecipes;
   module.def("number_tensor", backend::number_tensor);
   module.def("may_give_up_recipe", [] { return backend::this_composition.may_give_up; });
+  module.def("forget_plans", backend::forget_plans);
   module.def("planned_parts_of", [](const std::string& name) {
     py::list parts;
     if (const auto op = backend::find_op(name)) {

@@ -65,6 +65,13 @@ class Verdicts {
     return newest_[op];
   }
 
+  void clear() {
+    const std::scoped_lock lock(mutex_);
+    young_.clear();
+    old_.clear();
+    newest_.clear();
+  }
+
  private:
   const Verdict& keep(const std::string& key, Verdict verdict) {
     if (young_.size() >= kMostPlans) old_ = std::exchange(young_, {});
@@ -197,5 +204,7 @@ std::vector<c10::OperatorHandle> planned_parts_of(const c10::OperatorHandle& op)
   }
   return parts;
 }
+
+void forget_plans() { verdicts().clear(); }
 
 }  // namespace dipu::backend

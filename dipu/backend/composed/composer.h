@@ -18,4 +18,7 @@ bool try_compose(const c10::OperatorHandle& op, bool has_kernel, Stream& stream,
 // The ops that the op's newest plan calls, in order.
 std::vector<c10::OperatorHandle> planned_parts_of(const c10::OperatorHandle& op);
 
+// For `dipu conform`, which asks what would be composed if there were more kernels.
+void forget_plans();
+
 }  // namespace dipu::backend
