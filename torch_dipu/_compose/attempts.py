@@ -155,6 +155,11 @@ def _suits(recipe: Recipe, op: OpOverload, arguments: list[Any]) -> bool:
     )
 
 
+def _is_indexed_by_mask(op: OpOverload, arguments: list[Any]) -> bool:
+    indices = forms.tensors_in(arguments[1]) if op._schema.name == "aten::index" else ()
+    return any(each.dtype in (torch.bool, torch.uint8) for each in indices)
+
+
 def attempts_for(
     name: str,
     has_kernel: bool,
@@ -174,6 +179,8 @@ def attempts_for(
         if not _suits(recipe, op, arguments):
             continue
         is_modelled = recipe.is_modelled and not written_for._schema.is_mutable
+        if is_modelled and _is_indexed_by_mask(op, arguments):
+            continue  # Its model would read the mask, and no plan would know that.
         try:
             if is_modelled and models is None:
                 models = models_of(written_for.name())
