@@ -1,0 +1,255 @@
+"""Activation functions and their gradients."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from torch_dipu._compose.book import FLOATS, NUMBERS, recipe, require
+from torch_dipu._compose.numbers import Number, calculate, equals, fits, peek
+from torch_dipu._compose.recipes.formulas import choose, formula, polynomial, wide, wide_dtype
+
+aten = torch.ops.aten
+# GELU's approximation is x * sigmoid of a cubic with these coefficients.
+_GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
+_GELU_CUBIC = 0.044715 * _GELU_LINEAR
+
+
+def _scaled(x: Tensor, factor: Number) -> Tensor:
+    return x if equals(factor, 1) else x * factor
+
+
+def _compared(x: Tensor, bound: Number) -> Tensor:
+    """`x` in a dtype in which a comparison does not round `bound` to 16 bits."""
+    require(fits(bound, wide_dtype(x.dtype)))
+    require(x.is_floating_point() or float(peek(bound)).is_integer())
+    return wide(x) if isinstance(bound, Tensor) else x
+
+
+@formula(aten.relu, dtypes=NUMBERS, widens=False)
+def _relu(x: Tensor, *, out: Tensor) -> None:
+    torch.clamp_min(x, 0, out=out)
+
+
+@formula(aten.threshold, dtypes=NUMBERS, widens=False)
+def _threshold(x: Tensor, bound: Number, value: Number, *, out: Tensor) -> None:
+    require(fits(value, x.dtype))
+    choose(_compared(x, bound) <= bound, value, x, out)
+
+
+@formula(aten.threshold_backward, dtypes=NUMBERS, widens=False)
+def _threshold_backward(gradient: Tensor, x: Tensor, bound: Number, *, out: Tensor) -> None:
+    choose(_compared(x, bound) <= bound, 0, gradient, out)
+
+
+@formula(aten.sigmoid)
+def _sigmoid(x: Tensor, *, out: Tensor) -> None:
+    torch.reciprocal(x.neg().exp_().add_(1), out=out)
+
+
+@formula(aten.sigmoid_backward)
+def _sigmoid_backward(gradient: Tensor, y: Tensor, *, out: Tensor) -> None:
+    torch.mul((1 - y).mul_(gradient), y, out=out)
+
+
+@formula(aten.tanh_backward)
+def _tanh_backward(gradient: Tensor, y: Tensor, *, out: Tensor) -> None:
+    torch.mul(gradient, 1 - y * y, out=out)
+
+
+@formula(aten.silu)
+def _silu(x: Tensor, *, out: Tensor) -> None:
+    torch.div(x, x.neg().exp_().add_(1), out=out)
+
+
+@formula(aten.silu_backward)
+def _silu_backward(gradient: Tensor, x: Tensor, *, out: Tensor) -> None:
+    gate = x.sigmoid()
+    torch.mul((1 - gate).mul_(x).add_(1).mul_(gate), gradient, out=out)
+
+
+def _normal_share_below(x: Tensor) -> Tensor:
+    return (x * -math.sqrt(0.5)).erfc_().mul_(0.5)
+
+
+@formula(aten.gelu)
+def _gelu(x: Tensor, approximate: str, *, out: Tensor) -> None:
+    require(approximate in ("none", "tanh"))
+    if approximate == "none":
+        torch.mul(x, _normal_share_below(x), out=out)
+    else:
+        torch.div(x, polynomial(x, [0, -_GELU_LINEAR, 0, -_GELU_CUBIC]).exp_().add_(1), out=out)
+
+
+@formula(aten.gelu_backward)
+def _gelu_backward(gradient: Tensor, x: Tensor, approximate: str, *, out: Tensor) -> None:
+    require(approximate in ("none", "tanh"))
+    if approximate == "none":
+        gate = _normal_share_below(x)
+        slope = (x * x).mul_(-0.5).exp_().mul_(1 / math.sqrt(2 * math.pi))
+    else:
+        gate = polynomial(x, [0, _GELU_LINEAR, 0, _GELU_CUBIC]).sigmoid_()
+        slope = aten.sigmoid_backward(polynomial(x, [_GELU_LINEAR, 0, 3 * _GELU_CUBIC]), gate)
+    torch.mul(slope.mul_(x).add_(gate), gradient, out=out)
+
+
+@formula(aten.mish)
+def _mish(x: Tensor, *, out: Tensor) -> None:
+    torch.mul(x, x.exp().log1p_().tanh_(), out=out)
+
+
+@formula(aten.mish_backward)
+def _mish_backward(gradient: Tensor, x: Tensor, *, out: Tensor) -> None:
+    gate = x.exp().log1p_().tanh_()
+    torch.mul(aten.tanh_backward(x.sigmoid().mul_(x), gate).add_(gate), gradient, out=out)
+
+
+@formula(aten.leaky_relu)
+def _leaky_relu(x: Tensor, slope: Number, *, out: Tensor) -> None:
+    torch.where(x > 0, x, x * slope, out=out)
+
+
+@formula(aten.leaky_relu_backward)
+def _leaky_relu_backward(
+    gradient: Tensor, x: Tensor, slope: Number, _is_result: bool, *, out: Tensor
+) -> None:
+    torch.where(x > 0, gradient, gradient * slope, out=out)
+
+
+@recipe(aten._prelu_kernel, widens=False, fills=True)
+def _prelu(x: Tensor, slope: Tensor, *, out: Tensor) -> None:
+    require(x.dtype == slope.dtype)
+    torch.where(x > 0, x, x * slope, out=out)
+
+
+@recipe(aten._prelu_kernel_backward, widens=False)
+def _prelu_backward(gradient: Tensor, x: Tensor, slope: Tensor) -> tuple[Tensor, Tensor]:
+    is_positive = x > 0
+    to_x = torch.where(is_positive, gradient, gradient * slope)
+    return to_x, choose(is_positive, 0, gradient * x).expand(to_x.shape)
+
+
+@formula(aten.elu)
+def _elu(x: Tensor, alpha: Number, scale: Number, x_scale: Number, *, out: Tensor) -> None:
+    below = _scaled(x, x_scale).expm1().mul_(calculate(alpha, "*", scale))
+    torch.where(x > 0, _scaled(x, scale), below, out=out)
+
+
+@formula(aten.elu_backward)
+def _elu_backward(
+    gradient: Tensor,
+    alpha: Number,
+    scale: Number,
+    x_scale: Number,
+    is_result: bool,
+    x: Tensor,
+    *,
+    out: Tensor,
+) -> None:
+    depth = calculate(alpha, "*", scale)
+    slope = x + depth if is_result else _scaled(x, x_scale).exp().mul_(depth)
+    torch.where(x <= 0, _scaled(slope, x_scale).mul_(gradient), _scaled(gradient, scale), out=out)
+
+
+@formula(aten.softplus)
+def _softplus(x: Tensor, beta: Number, bound: Number, *, out: Tensor) -> None:
+    steep = _scaled(x, beta)
+    soft = steep.exp().log1p_()
+    torch.where(steep > bound, x, soft if equals(beta, 1) else soft.div_(beta), out=out)
+
+
+@formula(aten.softplus_backward)
+def _softplus_backward(
+    gradient: Tensor, x: Tensor, beta: Number, bound: Number, *, out: Tensor
+) -> None:
+    steep = _scaled(x, beta)
+    torch.where(steep > bound, gradient, steep.sigmoid().mul_(gradient), out=out)
+
+
+@formula(aten.hardtanh, dtypes=NUMBERS, widens=False)
+def _hardtanh(x: Tensor, low: Number, high: Number, *, out: Tensor) -> None:
+    require(x.dtype in FLOATS or all(isinstance(peek(each), int) for each in (low, high)))
+    if isinstance(low, Tensor) or isinstance(high, Tensor):
+        torch.clamp_max(x.clamp_min(low), high, out=out)
+    else:
+        torch.clamp(x, low, high, out=out)
+
+
+@formula(aten.hardtanh_backward)
+def _hardtanh_backward(
+    gradient: Tensor, x: Tensor, low: Number, high: Number, *, out: Tensor
+) -> None:
+    choose((x <= low) | (x >= high), 0, gradient, out)
+
+
+@formula(aten.hardsigmoid)
+def _hardsigmoid(x: Tensor, *, out: Tensor) -> None:
+    torch.div((x + 3).clamp_(0, 6), 6, out=out)
+
+
+@formula(aten.hardsigmoid_backward)
+def _hardsigmoid_backward(gradient: Tensor, x: Tensor, *, out: Tensor) -> None:
+    choose(x.abs() < 3, gradient / 6, 0, out)
+
+
+@formula(aten.hardswish)
+def _hardswish(x: Tensor, *, out: Tensor) -> None:
+    torch.mul(x, aten.hardsigmoid(x), out=out)
+
+
+@formula(aten.hardswish_backward)
+def _hardswish_backward(gradient: Tensor, x: Tensor, *, out: Tensor) -> None:
+    between = (x / 3).add_(0.5).mul_(gradient)
+    choose(x <= -3, 0, torch.where(x < 3, between, gradient), out)
+
+
+@formula(aten.hardshrink)
+def _hardshrink(x: Tensor, bound: Number, *, out: Tensor) -> None:
+    choose(x.abs() <= bound, 0, x, out)
+
+
+@formula(aten.softshrink)
+def _softshrink(x: Tensor, bound: Number, *, out: Tensor) -> None:
+    torch.sub(x, x.clamp_max(bound).clamp_min_(calculate(0, "-", bound)), out=out)
+
+
+@formula(aten.hardshrink_backward, aten.softshrink_backward)
+def _shrink_backward(gradient: Tensor, x: Tensor, bound: Number, *, out: Tensor) -> None:
+    choose(x.abs() <= bound, 0, gradient, out)
+
+
+@recipe(aten.log_sigmoid_forward, is_modelled=False)
+def _log_sigmoid(x: Tensor) -> tuple[Tensor, Tensor]:
+    """As on CUDA, the buffer stays empty."""
+    values = wide(x)
+    result = values.clamp_max(0).sub_(values.abs().neg_().exp_().log1p_())
+    return result.to(x.dtype), x.new_empty(0)
+
+
+@recipe(aten.log_sigmoid_backward, is_modelled=False)
+def _log_sigmoid_backward(gradient: Tensor, x: Tensor, _buffer: Tensor) -> Tensor:
+    require(gradient.dtype == x.dtype)
+    return (wide(gradient) / wide(x).exp().add_(1)).to(x.dtype)
+
+
+@recipe(aten.glu, fills=True)
+def _glu(x: Tensor, dim: int, *, out: Tensor) -> None:
+    values, gates = x.chunk(2, dim)
+    torch.mul(values, gates.sigmoid(), out=out)
+
+
+@recipe(aten.glu_backward)
+def _glu_backward(gradient: Tensor, x: Tensor, dim: int) -> Tensor:
+    values, gates = x.chunk(2, dim)
+    require(gradient.shape == values.shape == gates.shape)
+    gates, result = gates.sigmoid(), x.new_empty(x.shape)
+    to_values, to_gates = result.chunk(2, dim)
+    torch.mul(gradient, gates, out=to_values)
+    torch.mul((1 - gates).mul_(gates).mul_(values), gradient, out=to_gates)
+    return result
+
+
+@recipe(aten.native_dropout_backward, fills=True, takes_numbers=True)
+def _dropout_backward(gradient: Tensor, mask: Tensor, scale: Number, *, out: Tensor) -> None:
+    require(mask.dtype == torch.bool)
+    torch.mul(gradient * mask, scale, out=out)
