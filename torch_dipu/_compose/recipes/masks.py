@@ -5,9 +5,8 @@ import functools
 import torch
 from torch import Tensor
 
-from torch_dipu._compose import forms, places
+from torch_dipu._compose import places
 from torch_dipu._compose.book import REAL, recipe, require
-from torch_dipu._compose.numbers import Number, is_on_cpu, peek
 from torch_dipu._compose.places import INDEX_DTYPES
 
 aten = torch.ops.aten
@@ -22,11 +21,11 @@ def _destinations(mask: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _coordinates(shape: torch.Size, destinations: Tensor, out: Tensor) -> Tensor:
-    """Row d of `out` gets the coordinates in dimension d, and they are returned as columns."""
+    """Column-major, as CUDA's are. `out` has a row for each dimension, and a spare first column."""
     for dim, size in enumerate(shape):
         each = places.along(dim, places.counting(size, out), shape).reshape(-1)
         out[dim].scatter_(0, destinations, each)
-    return out[:, 1:]
+    return out[:, 1:].clone(memory_format=torch.contiguous_format).t()
 
 
 def _as_mask(x: Tensor) -> Tensor:
@@ -39,8 +38,7 @@ def _nonzero(x: Tensor) -> Tensor:
         return x.new_empty((0, x.dim()), dtype=torch.int64)
     destinations, count = _destinations(_as_mask(x))
     padded = destinations.new_empty(x.dim(), int(count.item()) + 1)
-    found = _coordinates(x.shape, destinations, padded)
-    return found.clone(memory_format=torch.contiguous_format).t()
+    return _coordinates(x.shape, destinations, padded)
 
 
 @_choosing(aten.nonzero_static)
@@ -50,8 +48,8 @@ def _nonzero_static(x: Tensor, size: int, fill_value: int) -> Tensor:
         return x.new_full((x.dim(), size), fill_value, dtype=torch.int64).t()
     destinations, _ = _destinations(_as_mask(x))
     destinations.masked_fill_(destinations > size, 0)
-    found = _coordinates(x.shape, destinations, destinations.new_full((x.dim(), size + 1), fill_value))
-    return found.clone(memory_format=torch.contiguous_format).t()
+    padded = destinations.new_full((x.dim(), size + 1), fill_value)
+    return _coordinates(x.shape, destinations, padded)
 
 
 @_choosing(aten.masked_select)
@@ -74,18 +72,6 @@ def _masked_scatter(target: Tensor, mask: Tensor, source: Tensor) -> None:
     # The gather fails if the source is too short.
     taken = source.reshape(-1).gather(0, _destinations(mask)[0].sub_(1).clamp_(min=0))
     torch.where(mask, taken.view(target.shape), target, out=target)
-
-
-@recipe(
-    aten.masked_fill_.Scalar, aten.masked_fill_.Tensor, dtypes=REAL, mixes=True, takes_numbers=True
-)
-def _masked_fill(target: Tensor, mask: Tensor, value: Number) -> None:
-    require(mask.dtype == torch.bool and not mask.is_cpu and not target.is_cpu)
-    require(not isinstance(peek(value), Tensor) or value.dim() == 0)
-    if not forms.are_same_elements(target, mask):
-        mask = places.apart_from(target, mask)
-    one = places.filled(target, value) if is_on_cpu(value) else value.to(target.dtype, copy=True)
-    torch.where(mask.expand(target.shape), one, target, out=target)
 
 
 @recipe(aten.repeat_interleave.Tensor, dtypes=INDEX_DTYPES, is_modelled=False)

@@ -62,12 +62,6 @@ _moving(aten.tril, fills=True)(functools.partial(_triangle, True))
 _moving(aten.triu, fills=True)(functools.partial(_triangle, False))
 
 
-@_moving(aten.trace, is_modelled=False)
-def _trace(x: Tensor) -> Tensor:
-    require(x.dim() == 2)
-    return x.diagonal().sum()
-
-
 @_moving(aten.channel_shuffle, is_modelled=False)
 def _channel_shuffle(x: Tensor, groups: int) -> Tensor:
     require(x.dim() > 2 and groups > 0 and x.shape[1] % groups == 0)
