@@ -1,4 +1,4 @@
-"""Ops that choose elements by a mask, and `repeat_interleave`, whose size also depends on values."""
+"""Ops that choose elements by a mask, or repeat them by a count."""
 
 import functools
 
