@@ -16,7 +16,7 @@
 #include <vector>
 
 #include "dipu/core/memory/caching_allocator.h"
-#include "dipu/core/replay/address_device.h"
+#include "dipu/core/memory/simulation/address_device.h"
 #include "dipu/core/support/text.h"
 
 namespace dipu {
@@ -38,7 +38,8 @@ size_t random_size(std::mt19937_64& random) {
 }
 
 // Nanoseconds a call.
-[[gnu::noinline]] double churn(Allocator& allocator, Stream& stream, std::span<Block*> blocks,
+[[gnu::noinline]] double churn(CachingAllocator& allocator, Stream& stream,
+                               std::span<Block*> blocks,
                                const std::vector<std::pair<size_t, size_t>>& steps) {
   const double start = thread_nanoseconds();
   for (const auto& [pick, size] : steps) {

@@ -24,8 +24,8 @@ void try_peer_copies(int32_t device, int32_t peer, const Buffer& to) {
     queue.finish();
     return is_done;
   };
-  const std::string route = concat("between devices ", device, " and ", peer);
-  try_copies("peers.copy", route.c_str(), to, from, Judged::kAll, send);
+  const std::string pair = concat("between devices ", device, " and ", peer);
+  try_copies("peers.copy", pair.c_str(), to, from, Judged::kAll, send);
   if (queue.handle() == nullptr) return;
   const Bytes sent = origin.scramble();
   queue.stall();

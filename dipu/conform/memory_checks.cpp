@@ -10,10 +10,10 @@ constexpr auto kBlockSizes = std::to_array<size_t>({1, 7, 100, 512, 4097, kMiB +
 
 void check_round_trip() {
   const Buffer block(Place::kDevice, 4 * kKiB);
-  const Buffer host(Place::kHost, block.size());
-  const Bytes sent = host.scramble();
-  DIPU_MUST(copy, first_device(), DIPU_COPY_HOST_TO_DEVICE, block.at(), host.at(), host.size());
-  expect_bytes("copy", "in the source of a copy to the device", host.read(), sent);
+  const Buffer on_cpu(Place::kCpu, block.size());
+  const Bytes sent = on_cpu.scramble();
+  DIPU_MUST(copy, first_device(), DIPU_COPY_HOST_TO_DEVICE, block.at(), on_cpu.at(), on_cpu.size());
+  expect_bytes("copy", "in the source of a copy to the device", on_cpu.read(), sent);
   expect_bytes("copy", "after a copy to the device and back", block.read(), sent);
 }
 
@@ -41,8 +41,8 @@ void expect_apart(const char* function, Place place, const std::vector<int32_t>&
   }
 }
 
-void try_blocking_copies(Place host_place, Judged judged, int32_t device) {
-  const Buffer host(host_place, kCopyArea);
+void try_blocking_copies(Place cpu_place, Judged judged, int32_t device) {
+  const Buffer on_cpu(cpu_place, kCopyArea);
   const Buffer one(Place::kDevice, kCopyArea, device);
   const Buffer other(Place::kDevice, kCopyArea, device);
   const auto copier = [&](DipuCopyKind kind) {
@@ -51,26 +51,26 @@ void try_blocking_copies(Place host_place, Judged judged, int32_t device) {
       return true;
     };
   };
-  try_copies("copy", "to the device", one, host, judged, copier(DIPU_COPY_HOST_TO_DEVICE));
-  try_copies("copy", "to the host", host, one, judged, copier(DIPU_COPY_DEVICE_TO_HOST));
+  try_copies("copy", "to the device", one, on_cpu, judged, copier(DIPU_COPY_HOST_TO_DEVICE));
+  try_copies("copy", "to the host", on_cpu, one, judged, copier(DIPU_COPY_DEVICE_TO_HOST));
   try_copies("copy", "within the device", other, one, judged, copier(DIPU_COPY_WITHIN_DEVICE));
 }
 
 void check_large_copy() {
   constexpr size_t kBytes = (17 * kMiB) + 64;
-  const Buffer host(Place::kHost, kBytes);
+  const Buffer on_cpu(Place::kCpu, kBytes);
   const Buffer one(Place::kDevice, kBytes);
   const Buffer other(Place::kDevice, kBytes);
-  const Bytes sent = host.scramble();
+  const Bytes sent = on_cpu.scramble();
   const int32_t device = first_device();
-  DIPU_MUST(copy, device, DIPU_COPY_HOST_TO_DEVICE, one.at(), host.at(), kBytes);
-  host.write(noise(kKiB), kBytes - kKiB);  // A copy that is still running would take these.
+  DIPU_MUST(copy, device, DIPU_COPY_HOST_TO_DEVICE, one.at(), on_cpu.at(), kBytes);
+  on_cpu.write(noise(kKiB), kBytes - kKiB);  // A copy that is still running would take these.
   DIPU_MUST(copy, device, DIPU_COPY_WITHIN_DEVICE, other.at(), one.at(), kBytes);
   one.write(noise(kKiB), kBytes - kKiB);
   expect_bytes("copy", "after each source was reused at once", other.read(), sent);
 }
 
-void check_host_access() {
+void check_cpu_access() {
   if ((info_of(first_device()).flags & DIPU_DEVICE_HOST_ADDRESSABLE) == 0) {
     absent("the device lacks DIPU_DEVICE_HOST_ADDRESSABLE");
   }
@@ -160,10 +160,10 @@ void try_rows(DipuCopyKind kind, const Buffer& to, const Buffer& from) {
 
 void check_rows() {
   DIPU_NEED(rows);
-  const Buffer host(Place::kHost, kCopyArea);
+  const Buffer on_cpu(Place::kCpu, kCopyArea);
   const Buffer block(Place::kDevice, kCopyArea);
-  try_rows(DIPU_COPY_HOST_TO_DEVICE, block, host);
-  try_rows(DIPU_COPY_DEVICE_TO_HOST, host, block);
+  try_rows(DIPU_COPY_HOST_TO_DEVICE, block, on_cpu);
+  try_rows(DIPU_COPY_DEVICE_TO_HOST, on_cpu, block);
 }
 
 constexpr auto kMemoryChecks = std::to_array<Check>({
@@ -172,16 +172,16 @@ constexpr auto kMemoryChecks = std::to_array<Check>({
     {"memory.alignment", "allocate", "An address keeps the device's alignment.",
      [] { expect_aligned("allocate", Place::kDevice, info_of(first_device()).alignment); }},
     {"memory.unaligned_copy", "copy", "A copy takes any size, and either side may be unaligned.",
-     [] { try_blocking_copies(Place::kHost, Judged::kInside, first_device()); }},
+     [] { try_blocking_copies(Place::kCpu, Judged::kInside, first_device()); }},
     {"memory.guard_bytes", "copy", "A copy writes nothing outside its destination.",
-     [] { try_blocking_copies(Place::kHost, Judged::kOutside, first_device()); }},
+     [] { try_blocking_copies(Place::kCpu, Judged::kOutside, first_device()); }},
     {"memory.blocking_copy", "copy", "A copy, however large, returns when the bytes have arrived.",
      check_large_copy},
     {"memory.blocks_apart", "allocate", "Live blocks, on every device, share no byte.",
      [] { expect_apart("allocate", Place::kDevice, devices()); }},
     {"memory.host_addressable", "device_info",
      "With DIPU_DEVICE_HOST_ADDRESSABLE, the CPU can read and write a block at its address.",
-     check_host_access},
+     check_cpu_access},
     {"memory.out_of_memory", "allocate",
      "A request above `total_memory` gives DIPU_OUT_OF_MEMORY, and the device goes on working.",
      check_out_of_memory},

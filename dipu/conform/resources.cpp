@@ -45,7 +45,7 @@ Buffer::Buffer(Place place, size_t bytes, int32_t device)
     : place_(place), device_(device), bytes_(bytes) {
   if (place == Place::kDevice) DIPU_MUST(allocate, device, bytes, &address_);
   if (place == Place::kPinned) DIPU_MUST(pinned->allocate, bytes, &address_);
-  if (place == Place::kHost) address_ = new char[bytes];
+  if (place == Place::kCpu) address_ = new char[bytes];
   if (address_ == nullptr) {
     wrong(place == Place::kDevice ? "allocate" : "pinned.allocate", "it gave the address NULL");
   }
@@ -57,7 +57,7 @@ Buffer::Buffer(void* address, size_t bytes, int32_t device)
 Buffer::~Buffer() {
   if (place_ == Place::kDevice && is_owned_) DIPU_MUST(free, device_, address_, bytes_);
   if (place_ == Place::kPinned) DIPU_MUST(pinned->free, address_, bytes_);
-  if (place_ == Place::kHost) delete[] at();
+  if (place_ == Place::kCpu) delete[] at();
 }
 
 void Buffer::write(const Bytes& bytes, size_t offset) const {
@@ -107,7 +107,7 @@ void Queue::copy(const Buffer& to, const Buffer& from) const {
   copy(DIPU_COPY_WITHIN_DEVICE, to.at(), from.at(), from.size());
 }
 
-// The link to the host is the slowest thing that the contract can reach.
+// The link to the CPU is the slowest thing that the contract can reach.
 void Queue::stall() {
   constexpr size_t kBallast = 4 * kMiB;
   const bool uses_link = table()->pinned != nullptr;

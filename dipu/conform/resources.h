@@ -20,7 +20,7 @@ Bytes noise(size_t count);
 void expect_bytes(const char* function, const std::string& what, const Bytes& actual,
                   const Bytes& expected);
 
-enum class Place : uint8_t { kDevice, kPinned, kHost };
+enum class Place : uint8_t { kDevice, kPinned, kCpu };
 
 class Buffer {
  public:

@@ -73,9 +73,9 @@ void check_queued_copies() {
   const char* const name = "streams.copy_async";
   try_copies(name, "within the device", other, one, Judged::kAll, copier(DIPU_COPY_WITHIN_DEVICE));
   if (table()->pinned == nullptr) return;
-  const Buffer host(Place::kPinned, kCopyArea);
-  try_copies(name, "to the device", one, host, Judged::kAll, copier(DIPU_COPY_HOST_TO_DEVICE));
-  try_copies(name, "to the host", host, one, Judged::kAll, copier(DIPU_COPY_DEVICE_TO_HOST));
+  const Buffer on_cpu(Place::kPinned, kCopyArea);
+  try_copies(name, "to the device", one, on_cpu, Judged::kAll, copier(DIPU_COPY_HOST_TO_DEVICE));
+  try_copies(name, "to the host", on_cpu, one, Judged::kAll, copier(DIPU_COPY_DEVICE_TO_HOST));
 }
 
 // Each hop is of another kind or alignment, since those may take other engines.

@@ -5,7 +5,7 @@
 #include "dipu/backend/device/generator.h"
 #include "dipu/backend/device/sync_debug.h"
 #include "dipu/backend/identity.h"
-#include "dipu/core/runtime/peer_routes.h"
+#include "dipu/core/runtime/peer_paths.h"
 #include "dipu/core/runtime/transfer.h"
 #include "dipu/python/bindings.h"
 
@@ -47,7 +47,7 @@ void bind_devices(py::module_& module) {
   module.def("is_device_in_use", is_device_in_use);
   module.def("device_facts", device_facts);
   module.def("can_access_peer", [](int index, int peer) {
-    return peer_routes().are_peers(device_at(index), device_at(peer));
+    return peer_paths().are_peers(device_at(index), device_at(peer));
   });
   module.def("bytes_moved_by_this_thread", bytes_moved_by_this_thread);
   module.def("synchronize",

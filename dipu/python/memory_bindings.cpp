@@ -113,11 +113,11 @@ void raw_free(uintptr_t address) {
   backend::free_block(node.mapped());
 }
 
-void route_to_pool(int index, PoolId pool, bool is_for_this_thread) {
+void divert_to_pool(int index, PoolId pool, bool is_for_this_thread) {
   const auto accepts = [=, chosen = std::this_thread::get_id()](const Stream& /*stream*/) {
     return !is_for_this_thread || std::this_thread::get_id() == chosen;
   };
-  cache_at(index).begin_route({pool, accepts});
+  cache_at(index).begin_diversion({pool, accepts});
 }
 
 }  // namespace
@@ -169,8 +169,8 @@ void bind_memory(py::module_& module) {
   });
   module.def("pool_owner_count",
              [](int index, PoolId pool) { return cache_at(index).pool_owner_count(pool); });
-  module.def("route_to_pool", route_to_pool, "index"_a, "pool"_a, "this_thread"_a);
-  module.def("end_route", [](int index, PoolId pool) { cache_at(index).end_route(pool); });
+  module.def("divert_to_pool", divert_to_pool, "index"_a, "pool"_a, "this_thread"_a);
+  module.def("end_diversion", [](int index, PoolId pool) { cache_at(index).end_diversion(pool); });
 }
 
 }  // namespace dipu::python

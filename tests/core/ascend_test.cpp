@@ -1,8 +1,8 @@
 // What the Ascend adaptor decides from names alone.
 #include <gtest/gtest.h>
 
-#include "vendors/ascend/chip.h"
-#include "vendors/ascend/machine.h"
+#include "vendors/ascend/runtime/chip.h"
+#include "vendors/ascend/runtime/machine.h"
 
 namespace dipu::ascend {
 namespace {

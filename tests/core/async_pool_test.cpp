@@ -222,7 +222,7 @@ TEST_P(EachAlgorithm, PinnedBlockWaitsForStreamsOfAnyDevice) {
 
 TEST_P(EachAlgorithm, PrivatePoolKeepsItsMemoryToItselfUntilItIsReleased) {
   constexpr PoolId kPool{1, 0};
-  allocator.begin_route({kPool, [&](const Stream& stream) { return &stream == &side; }});
+  allocator.begin_diversion({kPool, [&](const Stream& stream) { return &stream == &side; }});
   Block* inside = allocator.allocate(4 * kMiB, side);
   const void* address = inside->address;
   allocator.free(inside);
@@ -230,7 +230,7 @@ TEST_P(EachAlgorithm, PrivatePoolKeepsItsMemoryToItselfUntilItIsReleased) {
   inside = allocator.allocate(4 * kMiB, side);
   EXPECT_EQ(inside->address, address);
   allocator.free(inside);
-  allocator.end_route(kPool);
+  allocator.end_diversion(kPool);
 
   Block* outside = allocator.allocate(4 * kMiB, side);
   EXPECT_NE(outside->address, address);
@@ -247,7 +247,7 @@ TEST_P(EachAlgorithm, CaptureUsesNoEventAndReleasesNothing) {
   Block* earlier = allocator.allocate(100 * kMiB, main_stream);
   allocator.record_use(earlier, side);
   const uint64_t events = sim_events_created();
-  allocator.begin_route({kPool, [](const Stream& /*stream*/) { return true; }, true});
+  allocator.begin_diversion({kPool, [](const Stream& /*stream*/) { return true; }, true});
   allocator.free(earlier);
   allocator.empty_cache();
   const auto too_much = [&] { (void)allocator.allocate(200 * kMiB, side); };
@@ -255,7 +255,7 @@ TEST_P(EachAlgorithm, CaptureUsesNoEventAndReleasesNothing) {
   EXPECT_EQ(parked(), 1);
   EXPECT_EQ(sim_events_created(), events);
   EXPECT_EQ(allocator.statistics().device_frees.count, 0);
-  allocator.end_route(kPool);
+  allocator.end_diversion(kPool);
   allocator.release_pool(kPool);
   EXPECT_EQ(parked(), 0);
 }

@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "dipu/core/replay/trace.h"
+#include "dipu/core/memory/simulation/trace.h"
 #include "tests/core/support.h"
 #include "vendors/host/budget.h"
 

@@ -2,7 +2,7 @@
 #include <numeric>
 #include <thread>
 
-#include "dipu/core/runtime/peer_routes.h"
+#include "dipu/core/runtime/peer_paths.h"
 #include "dipu/core/runtime/transfer.h"
 #include "dipu/core/runtime/wait_purpose.h"
 #include "tests/core/support.h"
@@ -60,7 +60,7 @@ class Buffer {
   Block* block_;
 };
 
-// `sim` refuses to enable a pair twice, and each test has routes of its own.
+// `sim` refuses to enable a pair twice, and each test has paths of its own.
 DipuStatus enable_once(int32_t device, int32_t peer, DipuError* error) {
   static std::array<bool, 2> is_enabled{};
   return std::exchange(is_enabled[device], true) ? DIPU_OK
@@ -88,7 +88,7 @@ class Peers : public ::testing::Test {
     return table;
   }
 
-  void copy(size_t bytes) { routes.copy(to, target.address(), from, source.address(), bytes); }
+  void copy(size_t bytes) { paths.copy(to, target.address(), from, source.address(), bytes); }
 
   [[nodiscard]] size_t newly_pinned() const { return sim_pinned_bytes() - pinned_before; }
 
@@ -104,7 +104,7 @@ class Peers : public ::testing::Test {
   Buffer source{from, kLong};
   Buffer target{to, kLong};
   size_t pinned_before = sim_pinned_bytes();
-  PeerRoutes routes{vendor, settings()};
+  PeerPaths paths{vendor, settings()};
 };
 
 // ---- What every route promises ----
@@ -155,9 +155,9 @@ TEST_P(EachRoute, ServesThreadsThatCopyBothWaysAtOnce) {
       const Buffer there((i % 2 == 0 ? second : first).pool_stream(0), kBytes);
       const Words sent = counting(kBytes, i);
       here.write(sent);
-      routes.copy(there.stream(), there.address(), here.stream(), here.address(), kBytes);
+      paths.copy(there.stream(), there.address(), here.stream(), here.address(), kBytes);
       here.write({-1});
-      routes.copy(here.stream(), here.address(), there.stream(), there.address(), kBytes);
+      paths.copy(here.stream(), here.address(), there.stream(), there.address(), kBytes);
       EXPECT_TRUE(here.read(kBytes) == sent);
       there.stream().synchronize();
     });
@@ -220,19 +220,19 @@ class Probing : public Peers {
 
   bool are_peers_with(const char* variable) {
     const std::array<const char*, 2> environment = {variable, nullptr};
-    PeerRoutes own(vendor, Settings(environment.data()));
+    PeerPaths own(vendor, Settings(environment.data()));
     own.copy(to, target.address(), from, source.address(), 1);
     return own.are_peers(first, second);
   }
 };
 
 TEST_F(Probing, AsksAndEnablesEachDirectionOnce) {
-  EXPECT_TRUE(routes.are_peers(first, second));
-  EXPECT_FALSE(routes.are_peers(first, first));
+  EXPECT_TRUE(paths.are_peers(first, second));
+  EXPECT_FALSE(paths.are_peers(first, first));
   EXPECT_EQ(enablings, 0);
   copy(1);
   copy(1);
-  routes.copy(from, source.address(), to, target.address(), 1);
+  paths.copy(from, source.address(), to, target.address(), 1);
   EXPECT_EQ(std::pair(probes, enablings), std::pair(2, 2));
   EXPECT_EQ(newly_pinned(), 0U);
 }
@@ -245,7 +245,7 @@ TEST_F(Probing, StagesWithOneNoticeIfEitherDirectionIsRefused) {
   };
   ::testing::internal::CaptureStderr();
   copy(1);
-  routes.copy(from, source.address(), to, target.address(), 1);
+  paths.copy(from, source.address(), to, target.address(), 1);
   EXPECT_EQ(::testing::internal::GetCapturedStderr(),
             "dipu: devices 0 and 1 have no peer access (no bridge), so copies between them go "
             "through host memory.\n");
@@ -279,7 +279,7 @@ TEST(HostAddressablePeers, AreReadOnlyAfterTheSourceStream) {
   const Vendor vendor(&table);
   Device first(vendor, 0, 0);
   Device second(vendor, 1, 1);
-  PeerRoutes routes(vendor, settings());
+  PeerPaths paths(vendor, settings());
   int source = 1;
   int target = 0;
   Gate gate(first.default_stream());
@@ -287,7 +287,7 @@ TEST(HostAddressablePeers, AreReadOnlyAfterTheSourceStream) {
     source = 2;
     gate.open();
   });
-  routes.copy(second.default_stream(), &target, first.default_stream(), &source, sizeof(int));
+  paths.copy(second.default_stream(), &target, first.default_stream(), &source, sizeof(int));
   EXPECT_EQ(target, 2);
 }
 

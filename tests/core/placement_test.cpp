@@ -11,12 +11,12 @@ constexpr PoolId kPool{1, 0};
 class Placement : public SimTest, public ::testing::WithParamInterface<const char*> {
  protected:
   void SetUp() override {
-    cache.begin_route({kPool, [](const Stream& /*any*/) { return true; }});
+    cache.begin_diversion({kPool, [](const Stream& /*any*/) { return true; }});
   }
 
   void TearDown() override {
     free_all();
-    cache.end_route(kPool);
+    cache.end_diversion(kPool);
     cache.release_pool(kPool);
     SimTest::TearDown();
   }

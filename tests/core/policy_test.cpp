@@ -1,7 +1,7 @@
 // The character of each algorithm, its options, and what happens when memory runs out.
 #include <random>
 
-#include "dipu/core/replay/address_device.h"
+#include "dipu/core/memory/simulation/address_device.h"
 #include "tests/core/support.h"
 
 namespace dipu::test {
@@ -288,9 +288,9 @@ TEST(OutOfMemoryError, ComesOnlyAfterPoolsThatLendHaveBeenTried) {
   Rig rig({}, 100 * kMiB);
   for (const PoolId& id : {PoolId{0, 1}, PoolId{0, 2}}) {
     rig->retain_pool(id, {.lends_when_out_of_memory = id.second == 2});
-    rig->begin_route({id, [](const Stream& /*stream*/) { return true; }});
+    rig->begin_diversion({id, [](const Stream& /*stream*/) { return true; }});
     rig.free(rig.allocate(40));
-    rig->end_route(id);
+    rig->end_diversion(id);
     rig->release_pool(id);
   }
   rig.allocate(40);

@@ -4,7 +4,7 @@
 
 #include "dipu/core/runtime/transfer.h"
 #include "tests/core/support.h"
-#include "vendors/common/simulator/footprint.h"
+#include "vendors/simulator/footprint.h"
 
 namespace dipu::test {
 namespace {

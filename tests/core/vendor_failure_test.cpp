@@ -123,8 +123,9 @@ TEST_F(SimTest, CacheThatDrawsOnTheSameMemoryIsReleasedOnlyWhenTheVendorRefuses)
   static CachingAllocator* neighbour = nullptr;
   CachingAllocator first(device, {});
   neighbour = &first;
-  CachingAllocator second(
-      device, {.release_neighbours = [](const Allocator& /*needy*/) { neighbour->empty_cache(); }});
+  CachingAllocator second(device, {.release_neighbours = [](const CachingAllocator& /*needy*/) {
+                            neighbour->empty_cache();
+                          }});
   first.free(first.allocate(200 * kMiB, main_stream));
   second.set_memory_fraction(0.1);
   EXPECT_THROW((void)second.allocate(100 * kMiB, main_stream), OutOfMemory);

@@ -61,9 +61,9 @@ TEST_F(WaitingToUnmap, AFullDeviceGetsThePagesBackAfterAnInterruptedTry) {
 
 TEST_F(WaitingToUnmap, AReleasedPoolGoesBackOnceTheDeviceIsIdleWithNoWait) {
   const PoolId id{0, 1};
-  allocator.begin_route({.pool = id, .accepts = [](const Stream&) { return true; }});
+  allocator.begin_diversion({.pool = id, .accepts = [](const Stream&) { return true; }});
   allocator.free(allocator.allocate(8 * kMiB, own));
-  allocator.end_route(id);
+  allocator.end_diversion(id);
   Gate gate(other);
   allocator.release_pool(id);
   EXPECT_EQ(reserved(), 8 * kMiB);

@@ -7,7 +7,8 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 cmake_path(SET root NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../..)
 file(GLOB settings CONFIGURE_DEPENDS ${root}/dipu/core/settings/*.cpp)
-set(parsers affinity/cpu_list memory/options replay/trace runtime/saved_generator support/text)
+set(parsers affinity/cpu_list memory/base/options memory/simulation/trace
+  runtime/saved_generator support/text)
 list(TRANSFORM parsers REPLACE ".+" "${root}/dipu/core/\\0.cpp")
 
 add_executable(fuzzer entry.cpp targets.cpp ${settings} ${parsers} ${root}/vendors/sim/options.cpp)

@@ -7,8 +7,8 @@
 #include <stdexcept>
 
 #include "dipu/core/affinity/cpu_list.h"
-#include "dipu/core/memory/options.h"
-#include "dipu/core/replay/trace.h"
+#include "dipu/core/memory/base/options.h"
+#include "dipu/core/memory/simulation/trace.h"
 #include "dipu/core/runtime/saved_generator.h"
 #include "dipu/core/settings/op_list.h"
 #include "dipu/core/settings/settings.h"

@@ -58,9 +58,9 @@ def _no_custom_allocator(name: str) -> Any:
 
 
 _POOL_PRIMITIVES = {
-    "_cuda_beginAllocateCurrentThreadToPool": functools.partial(_C.route_to_pool, this_thread=True),
-    "_cuda_beginAllocateToPool": functools.partial(_C.route_to_pool, this_thread=False),
-    "_cuda_endAllocateToPool": _C.end_route,
+    "_cuda_beginAllocateCurrentThreadToPool": functools.partial(_C.divert_to_pool, this_thread=True),
+    "_cuda_beginAllocateToPool": functools.partial(_C.divert_to_pool, this_thread=False),
+    "_cuda_endAllocateToPool": _C.end_diversion,
     "_cuda_releasePool": _C.release_pool,
 }
 _SETTINGS = "PyTorch's own would keep the options from dipu's allocator."

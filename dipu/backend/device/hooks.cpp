@@ -8,7 +8,7 @@
 #include "dipu/backend/identity.h"
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/backend/memory/storage.h"
-#include "dipu/core/memory/allocator.h"
+#include "dipu/core/memory/process_allocators.h"
 #include "dipu/core/support/text.h"
 
 namespace dipu::backend {
@@ -48,7 +48,7 @@ struct Hooks : Interface {
 
   c10::Device getDeviceFromPtr(void* address) const override {
     for (int index = 0; index < device_count(); ++index) {
-      if (is_device_in_use(index) && device_allocator(device(index)).holds(address)) {
+      if (is_device_in_use(index) && device_cache(device(index)).holds(address)) {
         return label_of(device(index));
       }
     }

@@ -8,8 +8,8 @@
 #include "dipu/backend/identity.h"
 #include "dipu/backend/kernels/call.h"
 #include "dipu/backend/kernels/formats.h"
-#include "dipu/core/formats/packing.h"
 #include "dipu/core/runtime/memory_access.h"
+#include "dipu/core/tiling/packing.h"
 
 namespace dipu::backend {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <utility>
 
-#include "dipu/core/formats/layout.h"
+#include "dipu/core/tiling/layout.h"
 
 namespace dipu::backend {
 

@@ -6,7 +6,7 @@
 #include <set>
 #include <vector>
 
-#include "dipu/core/memory/statistics.h"
+#include "dipu/core/memory/base/statistics.h"
 #include "dipu/core/runtime/stream.h"
 
 namespace dipu::backend {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "dipu/backend/device/generator.h"
-#include "dipu/core/memory/statistics.h"
+#include "dipu/core/memory/base/statistics.h"
 
 namespace dipu::backend {
 

@@ -98,7 +98,7 @@ void begin_capture(Stream& origin, PoolId pool) {
     const std::scoped_lock lock(captures().mutex);
     return find_capture(stream).get() == known;
   };
-  device_cache(origin.device()).begin_route({pool, accepts, /*is_capture=*/true});
+  device_cache(origin.device()).begin_diversion({pool, accepts, /*is_capture=*/true});
   const std::scoped_lock lock(captures().mutex);
   captures().active.push_back(capture);
   detail::has_captures = true;
@@ -112,7 +112,7 @@ EndedCapture end_capture(const Stream& origin) {
     std::erase(captures().active, capture);
     detail::has_captures = !captures().active.empty();
   }
-  device_cache(origin.device()).end_route(capture->pool);
+  device_cache(origin.device()).end_diversion(capture->pool);
   for (GeneratorUse& use : capture->recording.generators) {
     if (use.words > 0 && use.generator.current_seed() == use.start.seed) {
       use.generator.set_offset(use.start.offset);

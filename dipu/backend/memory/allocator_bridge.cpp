@@ -216,7 +216,7 @@ bool record_use(const c10::DataPtr& memory, Stream& stream) {
 }
 
 bool is_pinned(const void* address) {
-  return has_pinned_memory && !is_retired() && pinned_allocator().holds(address);
+  return has_pinned_memory && !is_retired() && pinned_cache().holds(address);
 }
 
 }  // namespace dipu::backend

@@ -3,7 +3,7 @@
 
 #include <c10/core/Allocator.h>
 
-#include "dipu/core/memory/allocator.h"
+#include "dipu/core/memory/process_allocators.h"
 
 namespace dipu::backend {
 

@@ -6,7 +6,7 @@
 
 #include "dipu/backend/formats/tiled_tensor.h"
 #include "dipu/backend/identity.h"
-#include "dipu/core/memory/allocator.h"
+#include "dipu/core/memory/process_allocators.h"
 #include "dipu/core/runtime/memory_access.h"
 #include "dipu/core/runtime/shared_memory.h"
 #include "dipu/core/runtime/transfer.h"

@@ -56,7 +56,7 @@ void start_history(CallSitePlan sites, const HistoryPlan& plan, bool starts_afre
 void annotate_block(const Block& block, const std::string& note) {
   if (!call_site_plan().is_on) return;
   const auto& chunk = static_cast<const Chunk&>(block);
-  history_of(static_cast<const CachingAllocator&>(*block.owner))
+  history_of(*block.owner)
       .annotate(chunk.pool->event(MemoryAction::kAnnotate, chunk.address, chunk.requested),
                 call_site(StackLevel::kAllocations, note));
 }
@@ -70,7 +70,7 @@ Block* allocate_observed(CachingAllocator& cache, size_t bytes, Stream& stream) 
 
 void free_observed(Block* block) noexcept {
   if (is_retired()) return;
-  auto& cache = static_cast<CachingAllocator&>(*block->owner);
+  CachingAllocator& cache = *block->owner;
   void* const address = block->address;
   const auto size = static_cast<int64_t>(CachingAllocator::size_of(block));
   try {

@@ -6,7 +6,7 @@
 
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/core/memory/process_allocators.h"
-#include "dipu/core/replay/address_device.h"
+#include "dipu/core/memory/simulation/address_device.h"
 #include "dipu/core/runtime/process.h"
 
 namespace dipu::backend {

@@ -3,8 +3,8 @@
 #include <functional>
 #include <vector>
 
-#include "dipu/core/memory/config.h"
-#include "dipu/core/replay/trace.h"
+#include "dipu/core/memory/base/config.h"
+#include "dipu/core/memory/simulation/trace.h"
 
 namespace dipu::backend {
 

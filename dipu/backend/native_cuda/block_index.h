@@ -4,7 +4,7 @@
 
 #include <mutex>
 
-#include "dipu/core/memory/allocator.h"
+#include "dipu/core/memory/base/chunk.h"
 #include "dipu/core/memory/brief_lock.h"
 
 namespace dipu::backend::native_cuda {

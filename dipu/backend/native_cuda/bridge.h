@@ -122,9 +122,7 @@ class Bridge final : public CUDAAllocator {
   DataPtr own(void* address, DeviceIndex device) const;
   [[noreturn]] void raise(const OutOfMemory& error, CachingAllocator& cache, size_t bytes);
 
-  static CachingAllocator& cache_of(const Block* block) {
-    return static_cast<CachingAllocator&>(*block->owner);
-  }
+  static CachingAllocator& cache_of(const Block* block) { return *block->owner; }
 
   // Giving memory back waits for the whole card, which must not hold up an exit.
   [[nodiscard]] bool keeps_all_memory() const { return is_retired() || is_exiting_(); }

@@ -28,42 +28,46 @@ class CustomPools {
     return pools_.contains(pool);
   }
 
-  // For routes to any pool, since the newest that accepts a request wins.
-  void begin_route(const Pool& pool, Filter accepts) {
+  // For diversions to any pool, since the newest that accepts a request wins.
+  void begin_diversion(const Pool& pool, Filter accepts) {
     const std::scoped_lock lock(mutex_);
-    routes_.push_back({pool, std::move(accepts), pools_.contains(pool)});
+    diversions_.push_back({pool, std::move(accepts), pools_.contains(pool)});
     recount();
   }
 
-  void end_route(const Pool& pool) {
+  void end_diversion(const Pool& pool) {
     const std::scoped_lock lock(mutex_);
-    const auto newest = std::ranges::find(routes_.rbegin(), routes_.rend(), pool, &Route::pool);
-    if (newest != routes_.rend()) routes_.erase(std::next(newest).base());
+    const auto newest =
+        std::ranges::find(diversions_.rbegin(), diversions_.rend(), pool, &Diversion::pool);
+    if (newest != diversions_.rend()) diversions_.erase(std::next(newest).base());
     recount();
   }
 
   [[nodiscard]] bool claim(c10::DeviceIndex device, cudaStream_t stream) {
-    if (!has_custom_route_.load(std::memory_order_relaxed)) return false;
+    if (!has_custom_diversion_.load(std::memory_order_relaxed)) return false;
     const std::scoped_lock lock(mutex_);
-    const auto winner = std::find_if(routes_.rbegin(), routes_.rend(), [&](const Route& route) {
-      return route.pool.first == device && route.accepts(stream);
-    });
-    return winner != routes_.rend() && winner->is_custom;
+    const auto winner =
+        std::find_if(diversions_.rbegin(), diversions_.rend(), [&](const Diversion& diversion) {
+          return diversion.pool.first == device && diversion.accepts(stream);
+        });
+    return winner != diversions_.rend() && winner->is_custom;
   }
 
  private:
-  struct Route {
+  struct Diversion {
     Pool pool;
     Filter accepts;
     bool is_custom;
   };
 
-  void recount() { has_custom_route_ = std::ranges::any_of(routes_, &Route::is_custom); }
+  void recount() {
+    has_custom_diversion_ = std::ranges::any_of(diversions_, &Diversion::is_custom);
+  }
 
-  std::atomic<bool> has_custom_route_ = false;
+  std::atomic<bool> has_custom_diversion_ = false;
   std::mutex mutex_;
   std::set<Pool> pools_;
-  std::vector<Route> routes_;
+  std::vector<Diversion> diversions_;
 };
 
 }  // namespace dipu::backend::native_cuda

@@ -71,14 +71,14 @@ void Bridge::beginAllocateToPool(DeviceIndex device, MempoolId_t pool,
   const auto accepts = [filter](const Stream& stream) {
     return filter(reinterpret_cast<cudaStream_t>(stream.native()));
   };
-  cache.begin_route({pool, accepts, is_capture});
-  custom_pools_.begin_route({device, pool}, std::move(filter));
+  cache.begin_diversion({pool, accepts, is_capture});
+  custom_pools_.begin_diversion({device, pool}, std::move(filter));
 }
 
 void Bridge::endAllocateToPool(DeviceIndex device, MempoolId_t pool) {
   original_->endAllocateToPool(device, pool);
-  custom_pools_.end_route({device, pool});
-  cache_at(device).end_route(pool);
+  custom_pools_.end_diversion({device, pool});
+  cache_at(device).end_diversion(pool);
 }
 
 bool Bridge::checkPoolLiveAllocations(DeviceIndex device, MempoolId_t pool,

@@ -8,7 +8,7 @@
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/backend/ops/copy_runs.h"
 #include "dipu/backend/ops/routes.h"
-#include "dipu/core/runtime/peer_routes.h"
+#include "dipu/core/runtime/peer_paths.h"
 #include "dipu/core/runtime/transfer.h"
 #include "dipu/core/runtime/wait_purpose.h"
 
@@ -58,7 +58,7 @@ void copy_across_devices(const Tensor& to, const Tensor& from, Stream& source_st
   Stream& destination_stream = current_stream_at(to.device().index());
   if (const std::optional<CopyRuns> runs = CopyRuns::between(to, from)) {
     return runs->for_each([&](void* destination, const void* source, size_t bytes) {
-      peer_routes().copy(destination_stream, destination, source_stream, source, bytes);
+      peer_paths().copy(destination_stream, destination, source_stream, source, bytes);
     });
   }
   // On CUDA the copy is one piece of work that both streams wait for, and that waits for both.
@@ -81,7 +81,7 @@ void route_copy(const Tensor& to, const Tensor& from, Stream& stream, bool non_b
     // ATen's copy costs more to start, and uses threads only above this.
     const bool suits_aten = is_the_cpu && to.numel() > at::internal::GRAIN_SIZE;
     suits_aten ? copy_on_cpu(to, from, stream) : copy_within_device(to, from, stream);
-  } else if (is_the_cpu && peer_routes().are_peers(device, device_at(to.device().index()))) {
+  } else if (is_the_cpu && peer_paths().are_peers(device, device_at(to.device().index()))) {
     copy_on_cpu(to, from, stream);
   } else {
     copy_across_devices(to, from, stream);

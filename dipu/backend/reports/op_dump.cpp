@@ -5,8 +5,8 @@
 #include <sstream>
 
 #include "dipu/backend/reports/operand_values.h"
-#include "dipu/core/formats/layout.h"
 #include "dipu/core/support/text.h"
+#include "dipu/core/tiling/layout.h"
 
 namespace dipu::backend {
 namespace {

@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "dipu/backend/identity.h"
-#include "dipu/core/formats/layout.h"
+#include "dipu/core/tiling/layout.h"
 
 namespace dipu::backend {
 namespace {

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "dipu/core/memory/chunk.h"
+#include "dipu/core/memory/base/chunk.h"
 #include "dipu/core/runtime/event.h"
 
 namespace dipu {

@@ -99,15 +99,15 @@ Block* CachingAllocator::allocate_at(void* address, size_t bytes, size_t size) {
 // one before it uses a block, and be waited for afterwards.
 void CachingAllocator::share_with(Lock lock, Chunk* chunk, Stream& stream) {
   try {
-    std::optional<Event> for_the_host;
+    std::optional<Event> for_this_thread;
     if (const Stream* home = chunk->pool->stream()) {
       if (!handover_) handover_.emplace(stream.device());
       handover_->record(*home);
-      if (!stream.try_to_wait(*handover_)) for_the_host.swap(handover_);
+      if (!stream.try_to_wait(*handover_)) for_this_thread.swap(handover_);
     }
     add_user(*chunk, stream);
     lock.unlock();
-    if (for_the_host) for_the_host->synchronize();
+    if (for_this_thread) for_this_thread->synchronize();
   } catch (...) {
     if (lock) lock.unlock();
     free(chunk);
@@ -333,16 +333,16 @@ int CachingAllocator::pool_owner_count(PoolId id) {
   return pools_.owner_count(id);
 }
 
-void CachingAllocator::begin_route(PoolRoute route) {
+void CachingAllocator::begin_diversion(PoolDiversion diversion) {
   Lock lock(lock_);
-  if (route.is_capture) wait_for_device_wide_calls(lock);
-  pools_.begin_route(std::move(route));
+  if (diversion.is_capture) wait_for_device_wide_calls(lock);
+  pools_.begin_diversion(std::move(diversion));
   parked_.set_paused(pools_.is_capturing());
 }
 
-void CachingAllocator::end_route(PoolId id) {
+void CachingAllocator::end_diversion(PoolId id) {
   const std::scoped_lock lock(lock_);
-  pools_.end_route(id);
+  pools_.end_diversion(id);
   parked_.set_paused(pools_.is_capturing());
 }
 

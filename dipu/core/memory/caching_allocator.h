@@ -10,27 +10,32 @@
 #include "dipu/core/memory/out_of_memory.h"
 #include "dipu/core/memory/pool_table.h"
 #include "dipu/core/memory/snapshot.h"
+#include "dipu/core/support/error.h"
 
 namespace dipu {
 
-// The one allocator, which a Policy turns into TORCH, BF, BS or RAW. It adds to the pools what they
-// share: the lock, streams, statistics, and the steps that reclaim memory (reclaim.cpp).
-class CachingAllocator final : public Allocator {
+// A cache over one device's memory, or over pinned memory, which a Policy turns into TORCH, BF, BS
+// or RAW. It adds to the pools what they share: the lock, streams, statistics, and the steps that
+// reclaim memory (reclaim.cpp). Thread-safe.
+class CachingAllocator {
  public:
   CachingAllocator(Device& device, const AllocatorConfig& config);
-  // For pinned host memory, which the streams of any device may use.
+  // For pinned memory, which the streams of any device may use.
   CachingAllocator(const Vendor& vendor, const AllocatorConfig& config);
   // For tests and tools, which free their blocks first. The process's own are never destroyed.
-  ~CachingAllocator() override;
+  ~CachingAllocator();
   CachingAllocator(const CachingAllocator&) = delete;
   CachingAllocator& operator=(const CachingAllocator&) = delete;
 
-  Block* allocate(size_t bytes, Stream& stream) override;
-  void free(Block* block) noexcept override;
-  void record_use(Block* block, Stream& stream) override;
-  // Waits for the work that was queued on that memory. Does nothing during a capture.
-  void empty_cache() override;
-  bool holds(const void* address) override;
+  // `bytes` is above 0. Work queued on `stream` may use the block at once. Throws OutOfMemory.
+  [[nodiscard]] Block* allocate(size_t bytes, Stream& stream);
+  // Work that is already queued may still use the block. Does nothing once the process is retired.
+  void free(Block* block) noexcept;
+  // Keeps the block from being reused, after its free, until `stream` has done its work so far.
+  void record_use(Block* block, Stream& stream);
+  // Returns unused memory to the vendor, after the work on it. Does nothing during a capture.
+  void empty_cache();
+  [[nodiscard]] bool holds(const void* address);
 
   // The live block that covers `address`, or null. Walks the block's whole segment.
   [[nodiscard]] Block* block_at(const void* address);
@@ -83,8 +88,8 @@ class CachingAllocator final : public Allocator {
   void disown_pool(PoolId id);
   void empty_pool(PoolId id);
   [[nodiscard]] int pool_owner_count(PoolId id);
-  void begin_route(PoolRoute route);
-  void end_route(PoolId id);
+  void begin_diversion(PoolDiversion diversion);
+  void end_diversion(PoolId id);
   void count_captures(int change);
   void set_pool_trait(PoolId id, bool PrivatePoolTraits::* trait, bool is_on);
 

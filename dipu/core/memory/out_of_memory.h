@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "dipu/core/memory/config.h"
-#include "dipu/core/memory/memory_source.h"
+#include "dipu/core/memory/base/config.h"
+#include "dipu/core/memory/pools/memory_source.h"
 
 namespace dipu {
 

@@ -37,7 +37,7 @@ size_t Policy::round_coarsely(size_t padded) const {
 }
 
 PoolKey Policy::key_for(size_t size, Stream& stream) const {
-  // The host writes to a pinned block at once, so no stream's order makes one safe to reuse.
+  // The CPU writes to a pinned block at once, so no stream's order makes one safe to reuse.
   const bool has_streams = !is_pinned_ && stream.device().is_asynchronous();
   Stream* const own = has_streams ? &stream : nullptr;
   Stream* const shared = has_streams ? &stream.device().default_stream() : nullptr;

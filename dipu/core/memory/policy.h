@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <memory>
 
-#include "dipu/core/memory/config.h"
+#include "dipu/core/memory/base/config.h"
 #include "dipu/core/memory/pools/pool.h"
 
 namespace dipu {

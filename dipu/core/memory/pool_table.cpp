@@ -38,17 +38,17 @@ Pool* PoolTable::find_or_make(const PoolKey& key, const Policy& policy) {
 }
 
 PoolTable::Choice PoolTable::look_up(size_t bytes, Stream& stream) {
-  for (auto route = routes_.rbegin(); route != routes_.rend(); ++route) {
-    if (!route->accepts(stream)) continue;
+  for (auto diversion = diversions_.rbegin(); diversion != diversions_.rend(); ++diversion) {
+    if (!diversion->accepts(stream)) continue;
     const size_t size = private_policy_.round(bytes);
     PoolKey key = private_policy_.key_for(size, stream);
-    key.id = route->pool;
+    key.id = diversion->pool;
     if (private_pools_[key.id].traits.keeps_blocks_whole) key.kind = PoolKind::kWholeSegments;
     return {find_or_make(key, private_policy_), size};
   }
   const size_t size = policy_.round(bytes);
   Pool* pool = find_or_make(policy_.key_for(size, stream), policy_);
-  if (routes_.empty()) {
+  if (diversions_.empty()) {
     const size_t slot = slot_of(size, stream);
     shortcuts_.resize(std::max(shortcuts_.size(), slot + 1));
     shortcuts_[slot] = pool;
@@ -92,20 +92,21 @@ int PoolTable::owner_count(PoolId id) const {
   return found != private_pools_.end() ? found->second.owners : 0;
 }
 
-void PoolTable::begin_route(PoolRoute route) {
-  retain(route.pool, {});
-  routes_.push_back(std::move(route));
+void PoolTable::begin_diversion(PoolDiversion diversion) {
+  retain(diversion.pool, {});
+  diversions_.push_back(std::move(diversion));
   shortcuts_.clear();
 }
 
-void PoolTable::end_route(PoolId id) {
-  const auto newest = std::ranges::find(routes_.rbegin(), routes_.rend(), id, &PoolRoute::pool);
-  if (newest == routes_.rend()) refuse(id, "is not receiving allocations.");
-  routes_.erase(std::next(newest).base());
+void PoolTable::end_diversion(PoolId id) {
+  const auto newest =
+      std::ranges::find(diversions_.rbegin(), diversions_.rend(), id, &PoolDiversion::pool);
+  if (newest == diversions_.rend()) refuse(id, "is not receiving allocations.");
+  diversions_.erase(std::next(newest).base());
 }
 
 bool PoolTable::is_capturing() const {
-  return other_captures_ > 0 || std::ranges::any_of(routes_, &PoolRoute::is_capture);
+  return other_captures_ > 0 || std::ranges::any_of(diversions_, &PoolDiversion::is_capture);
 }
 
 PrivatePoolTraits& PoolTable::traits_of(PoolId id) {

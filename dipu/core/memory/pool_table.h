@@ -17,7 +17,7 @@ struct PrivatePoolTraits {
 };
 
 // Sends the allocations that it accepts to a private pool.
-struct PoolRoute {
+struct PoolDiversion {
   PoolId pool;
   std::function<bool(const Stream&)> accepts;  // Runs on the allocating thread, under the lock.
   bool is_capture = false;  // While it lasts, no event is used and no memory is released.
@@ -54,13 +54,13 @@ class PoolTable {
   [[nodiscard]] Chunk* borrow(const Choice& choice, const Stream& stream) const;
 
   // A private pool exists from its first `retain`, and keeps its memory until the last `release`.
-  // `release` and `end_route` throw std::invalid_argument for a pool that they do not know.
+  // `release` and `end_diversion` throw std::invalid_argument for a pool that they do not know.
   void retain(PoolId id, const PrivatePoolTraits& traits);
   void release(PoolId id);
   [[nodiscard]] int owner_count(PoolId id) const;
-  void begin_route(PoolRoute route);  // Retains the pool too.
-  void end_route(PoolId id);
-  // Counts captures that no route stands for.
+  void begin_diversion(PoolDiversion diversion);  // Retains the pool too.
+  void end_diversion(PoolId id);
+  // Counts captures that no diversion stands for.
   void count_captures(int change) { other_captures_ = std::max(other_captures_ + change, 0); }
   [[nodiscard]] bool is_capturing() const;
   // Changes the traits of a pool that has an owner.
@@ -81,14 +81,14 @@ class PoolTable {
   Choice look_up(size_t bytes, Stream& stream);
   Pool* find_or_make(const PoolKey& key, const Policy& policy);
 
-  // Remembers `look_up`, and is empty while there are routes.
+  // Remembers `look_up`, and is empty while there are diversions.
   std::vector<Pool*> shortcuts_;
   Policy policy_;
   Policy private_policy_;
   PoolParts parts_;
   std::vector<std::unique_ptr<Pool>> pools_;
   std::map<PoolId, PrivatePool> private_pools_;
-  std::vector<PoolRoute> routes_;  // The newest that accepts a request wins.
+  std::vector<PoolDiversion> diversions_;  // The newest that accepts a request wins.
   int other_captures_ = 0;
 };
 

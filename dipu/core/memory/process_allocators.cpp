@@ -62,13 +62,13 @@ void check_expandable(const CachingAllocator& cache, const AllocatorOptions& opt
   }
 }
 
-bool uses_host_memory(const Device* device) {
+bool uses_cpu_memory(const Device* device) {
   return device == nullptr || device->is_host_addressable();
 }
 
-void release_host_memory(const Allocator& needy) {
+void release_cpu_memory(const CachingAllocator& needy) {
   for (CachingAllocator* cache : existing_caches()) {
-    if (cache != &needy && uses_host_memory(cache->device())) cache->empty_cache();
+    if (cache != &needy && uses_cpu_memory(cache->device())) cache->empty_cache();
   }
 }
 
@@ -103,15 +103,20 @@ TracedDevice traits_of(const CachingAllocator& cache) {
   return {info.total_memory, cache.has_virtual_memory() ? paging : kNever, shared().frees_wait};
 }
 
-std::unique_ptr<CachingAllocator> make_device_cache(Device& device) {
-  std::optional<AllocatorOptions>& chosen = shared().options;
-  const AllocatorOptions options = chosen ? *chosen : options_from(settings());
-  if (!chosen) std::ranges::for_each(adopt_options(options), notice);
+// With the lock held.
+AllocatorConfig chosen_config() {
   AllocatorConfig config = tuning_from(settings());
   config.algorithm = device_algorithm();
-  config.options = options;
+  const std::optional<AllocatorOptions>& chosen = shared().options;
+  config.options = chosen ? *chosen : options_from(settings());
+  return config;
+}
+
+std::unique_ptr<CachingAllocator> make_device_cache(Device& device) {
+  AllocatorConfig config = chosen_config();
+  if (!shared().options) std::ranges::for_each(adopt_options(config.options), notice);
   config.frees_wait = shared().frees_wait;
-  if (uses_host_memory(&device)) config.release_neighbours = release_host_memory;
+  if (uses_cpu_memory(&device)) config.release_neighbours = release_cpu_memory;
   auto cache = std::make_unique<CachingAllocator>(device, config);
   const std::string name = concat("cuda:", device.index());
   if (const std::string& path = settings()["DIPU_ALLOCATOR_TRACE"].text; !path.empty()) {
@@ -121,7 +126,7 @@ std::unique_ptr<CachingAllocator> make_device_cache(Device& device) {
     writer->note_settings(config);
     cache->add_watcher(*writer);
   }
-  check_expandable(*cache, options);
+  check_expandable(*cache, config.options);
   cache->set_caching(shared().is_caching);
   add_logs(*cache, name);
   return cache;
@@ -130,7 +135,7 @@ std::unique_ptr<CachingAllocator> make_device_cache(Device& device) {
 std::unique_ptr<CachingAllocator> make_pinned_cache() {
   AllocatorConfig config = tuning_from(settings());
   config.algorithm = algorithm_in("DIPU_HOST_MEMCACHING_ALGORITHM");
-  config.release_neighbours = release_host_memory;
+  config.release_neighbours = release_cpu_memory;
   auto cache = std::make_unique<CachingAllocator>(vendor(), config);
   add_logs(*cache, "pinned memory");
   return cache;
@@ -161,10 +166,6 @@ CachingAllocator& pinned_cache() {
 
 void substitute_device_cache(int index, CachingAllocator* cache) { caches[index] = cache; }
 
-Allocator& device_allocator(Device& device) { return device_cache(device); }
-
-Allocator& pinned_allocator() { return pinned_cache(); }
-
 std::vector<CachingAllocator*> existing_caches() {
   std::vector<CachingAllocator*> existing;
   if (is_retired()) return existing;
@@ -176,11 +177,7 @@ std::vector<CachingAllocator*> existing_caches() {
 
 AllocatorConfig device_config() {
   const std::scoped_lock lock(shared().mutex);
-  AllocatorConfig config = tuning_from(settings());
-  config.algorithm = device_algorithm();
-  const std::optional<AllocatorOptions>& chosen = shared().options;
-  config.options = chosen ? *chosen : options_from(settings());
-  return config;
+  return chosen_config();
 }
 
 std::vector<std::string> check_allocator_settings() {

@@ -1,5 +1,4 @@
-// The process's allocators in full, for the code that reports on them and tunes them. Code that
-// only allocates needs allocator.h alone.
+// The process's allocators, which are created at first use and never destroyed.
 #pragma once
 
 #include <string>
@@ -11,12 +10,23 @@
 
 namespace dipu {
 
-// What `device_allocator` and `pinned_allocator` return.
 CachingAllocator& device_cache(Device& device);
 CachingAllocator& pinned_cache();
 
-// For replays, in a process that has no blocks of its own. The caller owns `cache`, and passes null
-// before it destroys it.
+// Runs `call`, and if the vendor is out of memory, runs it again with the device's cache released.
+// For calls that have no effect when they fail, made with no core lock held.
+template <typename Call>
+decltype(auto) retry_after_release(Device& device, const Call& call) {
+  try {
+    return call();
+  } catch (const OutOfMemory&) {
+    device_cache(device).empty_cache();
+  }
+  return call();
+}
+
+// For simulations, in a process that has no blocks of its own. The caller owns `cache`, and passes
+// null before it destroys it.
 void substitute_device_cache(int index, CachingAllocator* cache);
 
 // Those that exist so far: the devices' in order, then the pinned one.

@@ -85,7 +85,7 @@ Chunk* CachingAllocator::allocate_after_miss(Lock& lock, Choice choice, size_t b
   give_up(choice, bytes);
 }
 
-// A host that runs far ahead of its streams would otherwise fill the device with parked blocks.
+// A program that runs far ahead of its streams would otherwise fill the device with parked blocks.
 Chunk* CachingAllocator::sleep_for_backlog(Lock& lock, const Choice& choice) {
   if (parked_.length() <= config_.backlog_length) return nullptr;
   ++statistics_.backlog_sleeps;

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "dipu/core/memory/memory_source.h"
+#include "dipu/core/memory/pools/memory_source.h"
 
 namespace dipu {
 

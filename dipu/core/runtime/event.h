@@ -9,7 +9,7 @@ namespace dipu {
 class Device;
 class Stream;
 
-// A point in a stream that the host or another stream can wait for. One that was never recorded
+// A point in a stream that the CPU or another stream can wait for. One that was never recorded
 // has passed. `record` must not race with other calls on the same event.
 class Event {
  public:

@@ -32,9 +32,9 @@ class Stream {
   void synchronize() const;
 
   // Holds this stream's later work until the event's latest record has passed. Where the vendor
-  // cannot do that, the host waits instead, so the caller holds no core lock.
+  // cannot do that, the CPU waits instead, so the caller holds no core lock.
   void wait(const Event& event) const;
-  // The same, but where the host would have to wait it does nothing and returns false.
+  // The same, but where the CPU would have to wait it does nothing and returns false.
   [[nodiscard]] bool try_to_wait(const Event& event) const;
   // Holds this stream's later work until `other` has done what it holds now.
   void wait(const Stream& other) const;

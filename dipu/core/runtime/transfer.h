@@ -13,12 +13,12 @@ namespace dipu {
 void copy_blocking(const Stream& stream, DipuCopyKind kind, void* destination, const void* source,
                    size_t bytes);
 
-// Queues the copy if the vendor can, and otherwise blocks. Host memory is pinned, and the caller
+// Queues the copy if the vendor can, and otherwise blocks. The CPU's side is pinned, and the caller
 // keeps both sides alive until the stream has passed.
 void copy_queued(const Stream& stream, DipuCopyKind kind, void* destination, const void* source,
                  size_t bytes);
 
-// Like `copy_blocking`, between a device's storage and a host buffer that is laid out the same. An
+// Like `copy_blocking`, between a device's storage and a CPU buffer that is laid out the same. An
 // upload writes nothing but the regions. A download may also bring gaps, to save calls, and
 // saves the most if the regions ascend.
 void copy_regions(const Stream& stream, DipuCopyKind kind, void* destination, const void* source,

@@ -18,7 +18,7 @@ find_package(Threads REQUIRED)
 cmake_path(SET root NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../../..)
 include_directories(${root} ${root}/dipu/include)
 
-file(GLOB engine CONFIGURE_DEPENDS ${root}/vendors/common/simulator/*.cpp)
+file(GLOB engine CONFIGURE_DEPENDS ${root}/vendors/simulator/*.cpp)
 add_library(ascendcl SHARED
   stand_in/devices.cpp stand_in/facts.cpp stand_in/memory.cpp stand_in/model.cpp
   stand_in/old_descriptors.cpp stand_in/streams.cpp ${engine})

@@ -12,10 +12,10 @@ find_package(Threads REQUIRED)
 cmake_path(SET root NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../../..)
 include_directories(${root} ${root}/dipu/include)
 
-file(GLOB engine CONFIGURE_DEPENDS ${root}/vendors/common/simulator/*.cpp)
+file(GLOB engine CONFIGURE_DEPENDS ${root}/vendors/simulator/*.cpp)
 add_library(stand_in_driver SHARED stand_in/memory.cpp stand_in/model.cpp stand_in/streams.cpp ${engine})
 target_link_libraries(stand_in_driver PRIVATE Threads::Threads)
-target_precompile_headers(stand_in_driver PRIVATE ${root}/vendors/common/simulator/machine.h)
+target_precompile_headers(stand_in_driver PRIVATE ${root}/vendors/simulator/machine.h)
 set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 
 include(${root}/cmake/nvidia.cmake)

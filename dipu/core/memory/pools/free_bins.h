@@ -4,8 +4,8 @@
 #include <bit>
 #include <cstdint>
 
-#include "dipu/core/memory/chunk.h"
-#include "dipu/core/memory/sizes.h"
+#include "dipu/core/memory/base/chunk.h"
+#include "dipu/core/memory/base/sizes.h"
 
 namespace dipu {
 

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "dipu/core/memory/chunk.h"
-#include "dipu/core/memory/memory_source.h"
+#include "dipu/core/memory/base/chunk.h"
+#include "dipu/core/memory/pools/memory_source.h"
 
 namespace dipu {
 

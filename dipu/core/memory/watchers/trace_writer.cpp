@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cctype>
 
-#include "dipu/core/replay/trace.h"
 #include "dipu/core/support/text.h"
 
 namespace dipu {

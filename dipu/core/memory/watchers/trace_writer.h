@@ -4,14 +4,14 @@
 #include <unordered_map>
 #include <vector>
 
-#include "dipu/core/memory/config.h"
+#include "dipu/core/memory/base/config.h"
+#include "dipu/core/memory/simulation/trace.h"
 #include "dipu/core/memory/watchers/trace_file.h"
 #include "dipu/core/memory/watchers/watcher.h"
-#include "dipu/core/replay/traced_device.h"
 
 namespace dipu {
 
-// DIPU_ALLOCATOR_TRACE: writes an allocator's calls as a trace (replay/trace.h).
+// DIPU_ALLOCATOR_TRACE: writes an allocator's calls as a trace (simulation/trace.h).
 class TraceWriter final : public Watcher {
  public:
   // Throws as TraceFile does.

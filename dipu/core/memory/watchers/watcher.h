@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "dipu/core/memory/statistics.h"
+#include "dipu/core/memory/base/statistics.h"
 
 namespace dipu {
 
