@@ -14,9 +14,9 @@ from torch_dipu._runtime.vendors import Selection, select_vendor
 
 
 def start(selection: Selection | None = None) -> None:
+    selection = selection or select_vendor()
     for warning in _C.setting_warnings():
         warnings.warn(warning, stacklevel=3)
-    selection = selection or select_vendor()
     if selection.chosen is None or selection.chosen.vendor is None:
         raise RuntimeError(selection.failure)
     is_native = native_cuda.is_wanted(selection.chosen.vendor)

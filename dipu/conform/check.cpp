@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdlib>
+#include <filesystem>
 #include <latch>
 #include <thread>
 
@@ -23,6 +24,13 @@ std::string name_of(DipuStatus status) {
 Vendor load() {
   const InFunction mark("dipu_vendor_open");
   try {
+    // As in an import, a vendor can read the settings of those that are built in.
+    namespace fs = std::filesystem;
+    std::error_code ignored;
+    const fs::path built = fs::read_symlink("/proc/self/exe").parent_path().parent_path();
+    for (const fs::path& library : fs::directory_iterator(built / "vendors", ignored)) {
+      if (!fs::equivalent(library, library_path, ignored)) Vendor::load(library);
+    }
     return Vendor::load(library_path);
   } catch (const std::exception& refusal) {
     wrong("dipu_vendor_open", refusal.what());

@@ -7,6 +7,7 @@
 
 #include "dipu/conform/check.h"
 #include "dipu/conform/supervisor.h"
+#include "dipu/core/settings/settings.h"
 
 namespace dipu::conform {
 namespace {
@@ -38,6 +39,16 @@ void check_name() {
   const std::string name = table()->name;
   const size_t stray = name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-");
   if (name.empty() || stray != std::string::npos) wrong("name", concat("it is '", name, "'"));
+}
+
+// Loading has refused any declaration that is malformed.
+void check_settings() {
+  const char* name = table()->peers != nullptr ? table()->peers->off_switch : nullptr;
+  if (name == nullptr) return;
+  const Settings::Row* row = settings().find(name);
+  if (row == nullptr || row->setting.type != SettingType::kBoolean) {
+    wrong("peers.off_switch", concat(name, " is not declared as a boolean setting"));
+  }
 }
 
 void check_nothing_starts() {
@@ -149,7 +160,7 @@ void check_intent() {
 constexpr auto kTableChecks = std::to_array<Check>({
     {"table.loads", "dipu_vendor_open",
      "The library loads. Its table has `struct_size`, `abi_major`, a name and the five functions, "
-     "and a group has `struct_size` and all of its functions.",
+     "a group has `struct_size` and all of its functions, and each DipuSetting is valid.",
      [] { table(); }},
     {"table.present", "present", "The hardware is here, and can be used.",
      [] {
@@ -157,6 +168,8 @@ constexpr auto kTableChecks = std::to_array<Check>({
      }},
     {"table.name", "name", "The name is in lower case, as users write it in DIPU_VENDOR.",
      check_name},
+    {"table.settings", "dipu_vendor_open", "A setting that the table names is declared.",
+     check_settings},
     {"table.starts_nothing", "dipu_vendor_open",
      "No thread starts before `device_count`, so that a program can fork after its imports.",
      check_nothing_starts},

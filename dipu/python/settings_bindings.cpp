@@ -27,24 +27,18 @@ std::string type_name(const Setting& setting) {
   return accepted_values(setting);
 }
 
-// The values that an environment of "NAME=value" entries would give.
-py::dict parse_settings(const std::vector<std::string>& entries) {
-  std::vector<const char*> environment(entries.size() + 1, nullptr);
-  std::ranges::transform(entries, environment.begin(), &std::string::c_str);
-  const Settings parsed = checked([&] { return Settings(environment.data()); });
-  py::dict values;
-  for (const Setting& setting : setting_table()) {
-    values[decode(setting.name)] = typed_value(setting, parsed[setting.name]);
-  }
-  return values;
+const Settings::Row& row_named(const std::string& name) {
+  const Settings::Row* row = checked(settings).find(name);
+  if (row == nullptr) throw py::key_error(name);
+  return *row;
 }
 
 py::list describe_settings() {
   py::list rows;
-  for (const Setting& setting : setting_table()) {
-    const SettingValue& value = checked(settings)[setting.name];
-    rows.append(py::dict("name"_a = setting.name, "type"_a = type_name(setting),
-                         "default"_a = setting.default_value, "meaning"_a = setting.meaning,
+  for (const auto& [setting, value] : checked(settings).rows()) {
+    rows.append(py::dict("name"_a = setting.name, "type"_a = decode(type_name(setting)),
+                         "default"_a = decode(setting.default_value),
+                         "meaning"_a = decode(setting.meaning),
                          "value"_a = typed_value(setting, value), "is_set"_a = value.is_set));
   }
   return rows;
@@ -60,7 +54,14 @@ py::list setting_warnings() {
 
 void bind_settings(py::module_& module) {
   module.def("settings", describe_settings);
-  module.def("parse_settings", parse_settings);
+  module.def("setting", [](const std::string& name) {
+    const auto& [setting, value] = row_named(name);
+    return typed_value(setting, value);
+  });
+  module.def("parse_setting", [](const std::string& name, const std::string& text) {
+    const Setting& setting = row_named(name).setting;
+    return typed_value(setting, checked([&] { return parse_setting(setting, text); }));
+  });
   module.def("setting_warnings", setting_warnings);
   module.def("inert_setting_names", [] {
     return std::vector(inert_setting_names().begin(), inert_setting_names().end());

@@ -13,6 +13,20 @@ namespace {
 
 using namespace py::literals;
 
+// A ValueError is about the user's settings, and a RuntimeError about the library.
+Vendor load_vendor(const std::string& path) {
+  try {
+    return checked([&] { return Vendor::load(path); });
+  } catch (const std::runtime_error& error) {
+    py::set_error(PyExc_RuntimeError, decode(error.what()));
+    throw py::error_already_set();
+  }
+}
+
+auto has_flag(uint64_t flag) {
+  return [flag](const Vendor& self) { return (self->flags & flag) != 0; };
+}
+
 // Whether it can run here, whether the user should hear why not, and why not.
 std::tuple<bool, bool, std::string> presence_of(const Vendor& candidate) {
   DipuError error{};
@@ -59,7 +73,7 @@ void bind_startup(py::module_& module) {
   module.def("read_dipu_as_cuda", backend::read_dipu_as_cuda);
 
   py::class_<Vendor>(module, "Vendor")
-      .def(py::init(&Vendor::load), "path"_a)
+      .def(py::init(&load_vendor), "path"_a)
       .def_property_readonly("name", [](const Vendor& self) { return self->name; })
       .def_property_readonly("vendor_type",
                              [](const Vendor& self) {
@@ -68,6 +82,10 @@ void bind_startup(py::module_& module) {
                              })
       .def_property_readonly("has_memory_export",
                              [](const Vendor& self) { return self->memory_export != nullptr; })
+      .def_property_readonly("is_used_only_if_named", has_flag(DIPU_VENDOR_ONLY_IF_NAMED))
+      .def_property_readonly("is_last_resort", has_flag(DIPU_VENDOR_LAST_RESORT))
+      .def_property_readonly("has_native_cuda", has_flag(DIPU_VENDOR_NATIVE_CUDA))
+      .def_property_readonly("setting_names", &Vendor::setting_names)
       .def("presence", presence_of);
   module.def("vendor", vendor, py::return_value_policy::reference);
 

@@ -53,6 +53,7 @@ def with_collectives(tmp_path_factory):
     """The generated vendor, with the example's collectives."""
     folder = tmp_path_factory.mktemp("collectives")
     source = (ROOT / "torch_dipu/_cli/vendor_template/src/vendor.c").read_text(encoding="utf-8")
+    source = source.replace("@CAPITALS@", "CHIP")
     added = (
         "extern const DipuCollectiveGroup collective_group; vendor.collectives = &collective_group;"
     )

@@ -220,7 +220,9 @@ class Probing : public Peers {
 
   bool are_peers_with(const char* variable) {
     const std::array<const char*, 2> environment = {variable, nullptr};
-    PeerPaths own(vendor, Settings(environment.data()));
+    Settings chosen(environment.data());
+    chosen.add({.name = "DIPU_ACME_STAGE", .type = SettingType::kBoolean});
+    PeerPaths own(vendor, chosen);
     own.copy(to, target.address(), from, source.address(), 1);
     return own.are_peers(first, second);
   }
@@ -264,11 +266,11 @@ TEST_F(Probing, TriesAgainAfterAFailureToEnable) {
 }
 
 TEST_F(Probing, IsSkippedByTheCommonSwitchAndByTheVendorsOwn) {
-  EXPECT_TRUE(are_peers_with("DIPU_FORCE_FALLBACK_ASCEND_P2P_COPY=1"));
+  EXPECT_TRUE(are_peers_with("DIPU_ACME_STAGE=1"));
   probes = 0;
   EXPECT_FALSE(are_peers_with("DIPU_FORCE_FALLBACK_P2P_COPY=1"));
-  peers.off_switch = "DIPU_FORCE_FALLBACK_ASCEND_P2P_COPY";
-  EXPECT_FALSE(are_peers_with("DIPU_FORCE_FALLBACK_ASCEND_P2P_COPY=1"));
+  peers.off_switch = "DIPU_ACME_STAGE";
+  EXPECT_FALSE(are_peers_with("DIPU_ACME_STAGE=1"));
   EXPECT_EQ(probes, 0);
 }
 

@@ -10,10 +10,12 @@
 #include "dipu/core/memory/base/options.h"
 #include "dipu/core/memory/simulation/trace.h"
 #include "dipu/core/runtime/saved_generator.h"
+#include "dipu/core/settings/declaration.h"
 #include "dipu/core/settings/op_list.h"
 #include "dipu/core/settings/settings.h"
 #include "dipu/core/support/text.h"
 #include "vendors/sim/options.h"
+#include "vendors/support/settings.h"
 
 namespace dipu::fuzz {
 namespace {
@@ -68,12 +70,24 @@ std::vector<string> lines_of(string_view text) {
   return lines;
 }
 
+Settings with_those_of_sim(const char* const* environment) {
+  Settings all(environment);
+  for (DipuSetting declared : sim::own_settings()) {
+    declared.struct_size = sizeof(declared);
+    all.add(read_declaration(declared));
+  }
+  return all;
+}
+
 void read_lists_of_sim(const Settings& given) {
   static const Settings* current = nullptr;
   current = &given;
-  const sim::Options options({sizeof(DipuServices), DIPU_ABI_MAJOR,
-                              [](const char* name) { return (*current)[name].number; },
-                              [](const char* name) { return (*current)[name].text.c_str(); }});
+  static constexpr DipuServices kServices = {
+      sizeof(DipuServices), DIPU_ABI_MAJOR,
+      [](const char* name) { return (*current)[name].number; },
+      [](const char* name) { return (*current)[name].text.c_str(); }};
+  vendors::services = &kServices;
+  const sim::Options options;
   require(options.numa_nodes.empty() ||
               std::ssize(options.numa_nodes) >= options.blueprint.device_count,
           "each device has a node");
@@ -86,8 +100,10 @@ bool fuzz_settings(string_view input) {
   std::ranges::transform(lines, environment.begin(), &string::c_str);
   for (const string_view line : lines) {
     const string_view name = line.substr(0, line.find('='));
-    const auto setting = std::ranges::find(setting_table(), name, &Setting::name);
-    if (setting == setting_table().end() || name == line) continue;
+    static const Settings defaults = with_those_of_sim(&environment.back());
+    const Settings::Row* row = defaults.find(name);
+    if (row == nullptr || name == line) continue;
+    const Setting* setting = &row->setting;
     reads_the_same(line.substr(name.size() + 1), as_a_shell_leaves_it, [&](string_view text) {
       const SettingValue value = parse_setting(*setting, text);
       const bool is_number =
@@ -99,7 +115,9 @@ bool fuzz_settings(string_view input) {
     });
   }
   const auto read_all = [&](string_view) {
-    read_lists_of_sim(Settings(environment.data()));
+    const Settings all = with_those_of_sim(environment.data());
+    (void)all.warnings();
+    read_lists_of_sim(all);
     return string();
   };
   return reading_of(input, read_all).has_value();

@@ -6,10 +6,11 @@ import pytest
 
 from tests.support.processes import ROOT, dipu, python_code
 from torch_dipu import _C
+from torch_dipu._boot.extension import load_extension
 
 
 def parse(name, text):
-    return _C.parse_settings([f"{name}={text}".encode(errors="surrogateescape")])[name]
+    return _C.parse_setting(name, text.encode(errors="surrogateescape"))
 
 
 @pytest.mark.parametrize("text", ["1", "true", "On", "YES", "y", "7", "-1", " TRUE\r\n", '"yes"'])
@@ -100,16 +101,19 @@ def test_settings_reach_the_vendor_and_unknown_names_get_a_suggestion():
     assert "DIPU_TRACK_ACL has no effect" in result.stderr
 
 
-def reference_row(setting):
-    default = f"`{setting['default']}`" if setting["default"] else "unset"
-    return f"| `{setting['name']}` | {setting['type']} | {default} | {setting['meaning']} |"
-
-
-def test_reference_page_agrees_with_the_table():
+def test_reference_page_has_dipus_settings_and_is_right_about_the_vendors():
+    """A vendor's settings need no row there, since `dipu info` describes them."""
     page = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
-    rows = [
-        line for line in page.splitlines() if re.match(r"\| `(DIPU|DITORCH|DICL|TORCH_NCCL)_", line)
-    ]
-    assert rows == [reference_row(setting) for setting in _C.settings()]
+    row = r"^\| `((?:DIPU|DITORCH|DICL|TORCH_NCCL)_\w+)` \| (.*?) \| (.*?) \| (.*) \|$"
+    listed = {name: cells for name, *cells in re.findall(row, page, re.MULTILINE)}
+    libraries = (load_extension() / "vendors").iterdir()
+    declared = {name for path in libraries for name in _C.Vendor(bytes(path)).setting_names}
+    for setting in _C.settings():
+        cells = [setting["type"], f"`{setting['default']}`" if setting["default"] else "unset"]
+        if setting["name"] in declared:
+            assert listed.pop(setting["name"], cells)[:2] == cells
+        else:
+            assert listed.pop(setting["name"]) == [*cells, setting["meaning"]]
+    assert not listed
     inert = page.partition("## Variables with no effect")[2]
     assert re.findall(r"`(DIPU_\w+)`", inert) == _C.inert_setting_names()

@@ -60,6 +60,7 @@ def gather() -> dict[str, Any]:
         "devices": [],
         "affinity": [],
         "settings": {},
+        "vendor_settings": [],
         "error": None,
     }
     try:
@@ -82,10 +83,17 @@ def _investigate(report: dict[str, Any]) -> None:
     from torch_dipu._runtime.vendors import select_vendor
     from torch_dipu._startup import start
 
-    report["settings"] = {
-        row["name"]: {"value": row["value"], "is_set": row["is_set"]} for row in _C.settings()
-    }
     selection = select_vendor()
+    rows = _C.settings()
+    report["settings"] = {
+        row["name"]: {"value": row["value"], "is_set": row["is_set"]} for row in rows
+    }
+    if selection.chosen and selection.chosen.vendor:
+        report["vendor_settings"] = [
+            {"name": row["name"], "takes": row["type"], "description": row["meaning"]}
+            for row in rows
+            if row["name"] in selection.chosen.vendor.setting_names
+        ]
     report["vendors"] = [
         {"name": c.name, "path": c.path, "chosen": c is selection.chosen, "reason": c.reason}
         for c in selection.candidates
@@ -118,6 +126,10 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         "CPU affinity": [_affinity_line(report["device_type"], a) for a in report["affinity"]],
         "Settings": [_setting_line(name, **state) for name, state in report["settings"].items()],
     }
+    if report["vendor_settings"]:
+        sections["What the chosen vendor's settings mean"] = [
+            "{name} ({takes}): {description}".format(**row) for row in report["vendor_settings"]
+        ]
     for title, lines in sections.items():
         yield f"\n{title}"
         yield from (f"  {line}" for line in lines or ["none"])

@@ -62,6 +62,7 @@ def _files(name: str, include: Path) -> dict[str, bytes]:
     for source in sorted([*_TEMPLATE.rglob("*.in"), *_TEMPLATE.rglob("*.c")]):
         place = source.relative_to(_TEMPLATE).as_posix().removesuffix(".in")
         text = source.read_bytes().replace(b"@NAME@", name.encode())
+        text = text.replace(b"@CAPITALS@", name.upper().replace("-", "_").encode())
         place = place.replace("package/", f"python/{package}/")
         files[place] = text.replace(b"@PACKAGE@", package.encode())
     return files

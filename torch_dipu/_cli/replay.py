@@ -70,7 +70,9 @@ def _replay(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int
     try:
         load_extension()
         from torch_dipu import _C
+        from torch_dipu._runtime.vendors import find_unknown_settings
 
+        find_unknown_settings()
         for warning in [*_C.setting_warnings(), *_C.check_allocator_settings()]:
             _complain(warning)
     except (ImportError, ValueError) as error:

@@ -18,7 +18,7 @@ def is_active() -> bool:
 
 def is_wanted(vendor: _C.Vendor) -> bool:
     """Once CUDA is in use, dipu can no longer become its device."""
-    if vendor.name != "cuda" or torch.version.cuda is None or _C.mode() != _C.Mode.CUDA:
+    if not vendor.has_native_cuda or torch.version.cuda is None or _C.mode() != _C.Mode.CUDA:
         return False
     return setting("DIPU_CUDA_NATIVE_KERNELS") or torch.cuda.is_initialized()
 

@@ -1,4 +1,4 @@
-"""The settings that the core has parsed. Its table is the only list of them."""
+"""The settings that the core has parsed: its own, and those of the vendors that are loaded."""
 
 from typing import Any
 
@@ -7,4 +7,4 @@ from torch_dipu import _C
 
 def setting(name: str) -> Any:
     """The value in force, or None for one that is unset and chosen at run time."""
-    return next(row["value"] for row in _C.settings() if row["name"] == name)
+    return _C.setting(name)

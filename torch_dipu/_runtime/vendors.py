@@ -11,32 +11,40 @@ from torch_dipu._boot.extension import load_extension
 from torch_dipu._runtime import native_cuda
 from torch_dipu._runtime.settings import setting
 
-# Built-in vendors that are tried, in this order, when none is named. Others need DIPU_VENDOR.
-_AUTOMATIC = ("ascend", "cuda", "host")
-
 
 @dataclass
 class Candidate:
     name: str
     locate: Callable[[], str]
-    is_automatic: bool = True
+    is_built_in: bool = False
     path: str | None = None
+    vendor: _C.Vendor | None = None  # Set once it has loaded.
+    load_failure: str = ""
     reason: str = ""  # Why it was or was not chosen.
     is_noteworthy: bool = False  # It was passed over, though its hardware seems to be there.
-    vendor: _C.Vendor | None = None  # Set on the chosen one.
 
-    def try_to_load(self) -> None:
-        try:
-            self.path = self.locate()
-            vendor = _C.Vendor(os.fsencode(self.path))
-        except Exception as error:  # An entry point runs another package's code.
-            self.reason, self.is_noteworthy = f"it does not load: {error}", True
-            return
+    def load(self) -> _C.Vendor | None:
+        """Makes its settings known, once. Raises ValueError if the user gave one a bad value."""
+        if self.vendor is None and not self.load_failure:
+            try:
+                self.path = self.locate()
+                self.vendor = _C.Vendor(os.fsencode(self.path))
+            except Exception as error:  # An entry point runs another package's code.
+                if isinstance(error, ValueError) and self.path is not None:
+                    raise
+                self.load_failure = f"it does not load: {error}"
+        return self.vendor
+
+    def can_be_used(self) -> bool:
+        vendor = self.load()
+        if vendor is None:
+            self.reason, self.is_noteworthy = self.load_failure, True
+            return False
         is_present, self.is_noteworthy, self.reason = vendor.presence()
         if is_present and native_cuda.is_wanted(vendor):
             self.reason = native_cuda.driver_problem()
             is_present, self.is_noteworthy = not self.reason, bool(self.reason)
-        self.vendor = vendor if is_present else None
+        return is_present
 
 
 @dataclass
@@ -63,13 +71,10 @@ def _from_entry_point(entry: importlib.metadata.EntryPoint) -> Candidate:
 
 def _installed() -> list[Candidate]:
     entries = sorted(importlib.metadata.entry_points(group="dipu.vendors"), key=lambda e: e.name)
-    libraries = (load_extension() / "vendors").glob("libdipu_*.so")
-    built_in = {library.stem.removeprefix("libdipu_"): library for library in libraries}
-    order = [name for name in _AUTOMATIC if name in built_in]
-    order += sorted(built_in.keys() - order)
+    libraries = sorted((load_extension() / "vendors").glob("libdipu_*.so"))
     return [_from_entry_point(entry) for entry in entries] + [
-        Candidate(name, built_in[name].__fspath__, is_automatic=name in _AUTOMATIC)
-        for name in order
+        Candidate(library.stem.removeprefix("libdipu_"), library.__fspath__, is_built_in=True)
+        for library in libraries
     ]
 
 
@@ -97,8 +102,7 @@ def _select_named(request: str, candidates: list[Candidate]) -> Selection:
         names = ", ".join(candidate.name for candidate in candidates)
         accepted = f"It takes one of {names}, or the path of a vendor's library."
         return Selection(candidates, failure=f"DIPU_VENDOR='{request}' is not valid. {accepted}")
-    named.try_to_load()
-    if named.vendor is None:
+    if not named.can_be_used() or named.vendor is None:
         advice = "Mend that, or unset DIPU_VENDOR to use the first vendor that is present."
         failure = f"DIPU_VENDOR='{request}' cannot be used: {named.reason}. {advice}"
         return Selection(candidates, failure=failure)
@@ -108,20 +112,34 @@ def _select_named(request: str, candidates: list[Candidate]) -> Selection:
 
 def _select_first_present(candidates: list[Candidate]) -> Selection:
     selection = Selection(candidates, failure="No vendor is present. Reinstall dipu.")
-    for candidate in candidates:
-        if not candidate.is_automatic:
+    turns = list(candidates)
+    for turn, candidate in enumerate(turns):
+        vendor = candidate.vendor if selection.chosen else candidate.load()
+        if vendor and vendor.is_used_only_if_named:
             candidate.reason = "it is used only when DIPU_VENDOR names it"
-        elif selection.chosen is not None:
+        elif selection.chosen:
             candidate.reason = f"{selection.chosen.name} comes first"
-        else:
-            candidate.try_to_load()
-            if candidate.vendor is not None:
-                candidate.reason = "the first that is present"
-                selection = Selection(candidates, candidate)
+        elif vendor and vendor.is_last_resort and turn < len(candidates):
+            turns.append(candidate)
+        elif candidate.can_be_used():
+            candidate.reason = "the first that is present"
+            selection = Selection(candidates, candidate)
     return selection
 
 
+def find_unknown_settings(candidates: list[Candidate] | None = None) -> None:
+    """Loads vendors for as long as a variable is set that none has declared."""
+    for candidate in candidates or _installed():
+        if _C.setting_warnings():
+            candidate.load()
+
+
 def select_vendor() -> Selection:
-    """Loads only the libraries that it needs to decide, and starts no driver."""
-    request = setting("DIPU_VENDOR")
-    return _select_named(request, _installed()) if request else _select_first_present(_installed())
+    """Starts no driver. Loads another package's vendor only to try it, or for its settings."""
+    request, candidates = setting("DIPU_VENDOR"), _installed()
+    for candidate in candidates:
+        if candidate.is_built_in:  # Any vendor may read their settings.
+            candidate.load()
+    selection = _select_named(request, candidates) if request else _select_first_present(candidates)
+    find_unknown_settings(candidates)
+    return selection

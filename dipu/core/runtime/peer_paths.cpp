@@ -13,8 +13,8 @@ namespace {
 bool is_staging_forced(const Vendor& vendor, const Settings& settings) {
   if (settings.is_on("DIPU_FORCE_FALLBACK_P2P_COPY")) return true;
   if (vendor->peers == nullptr || vendor->peers->off_switch == nullptr) return false;
-  const SettingValue* own_switch = settings.find(vendor->peers->off_switch);
-  return own_switch != nullptr && own_switch->number != 0;
+  const Settings::Row* own_switch = settings.find(vendor->peers->off_switch);
+  return own_switch != nullptr && own_switch->value.number != 0;
 }
 
 void relay_blocking(const Stream& to, void* destination, const Stream& from, const void* source,

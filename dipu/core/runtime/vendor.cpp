@@ -3,9 +3,12 @@
 #include <dlfcn.h>
 
 #include <cstring>
+#include <exception>
 #include <initializer_list>
+#include <memory>
 #include <utility>
 
+#include "dipu/core/settings/declaration.h"
 #include "dipu/core/settings/settings.h"
 #include "dipu/core/support/error.h"
 #include "dipu/core/support/text.h"
@@ -15,17 +18,36 @@ namespace {
 
 const Vendor* chosen_vendor = nullptr;
 
+// What a vendor declares during its `dipu_vendor_open`, through which nothing may be thrown.
+struct Declarations {
+  std::vector<std::string_view> names;
+  std::exception_ptr first_failure;
+};
+thread_local Declarations* opening = nullptr;
+
+void declare_setting(const DipuSetting* declared) {
+  if (opening == nullptr) return notice("a setting declared outside dipu_vendor_open is ignored.");
+  try {
+    const Setting setting = read_declaration(declared != nullptr ? *declared : DipuSetting{});
+    settings().add(setting);
+    opening->names.push_back(setting.name);
+  } catch (const std::exception&) {
+    if (!opening->first_failure) opening->first_failure = std::current_exception();
+  }
+}
+
 constexpr DipuServices kServices = {
     .struct_size = sizeof(DipuServices),
     .abi_major = DIPU_ABI_MAJOR,
     .setting_number = [](const char* name) -> int64_t {
-      const SettingValue* value = settings().find(name);
-      return value != nullptr ? value->number : 0;
+      const Settings::Row* row = settings().find(name);
+      return row != nullptr ? row->value.number : 0;
     },
     .setting_text = [](const char* name) -> const char* {
-      const SettingValue* value = settings().find(name);
-      return value != nullptr ? value->text.c_str() : "";
+      const Settings::Row* row = settings().find(name);
+      return row != nullptr ? row->value.text.c_str() : "";
     },
+    .declare_setting = declare_setting,
 };
 
 using Entry = std::pair<const char*, bool>;
@@ -140,7 +162,14 @@ Vendor Vendor::load(const std::string& path) {
   if (library == nullptr) throw std::runtime_error(dlerror());
   auto* open = reinterpret_cast<decltype(&dipu_vendor_open)>(dlsym(library, "dipu_vendor_open"));
   if (open == nullptr) throw std::runtime_error(concat(path, " does not export dipu_vendor_open"));
-  return Vendor(open(&kServices));
+  Declarations declared;
+  const auto end_opening = [](Declarations* /*ended*/) { opening = nullptr; };
+  const std::unique_ptr<Declarations, decltype(end_opening)> scope(opening = &declared);
+  const DipuVendor* table = open(&kServices);
+  if (declared.first_failure) std::rethrow_exception(declared.first_failure);
+  Vendor loaded(table);
+  loaded.setting_names_ = std::move(declared.names);
+  return loaded;
 }
 
 void Vendor::fail(const char* action, DipuStatus status, const DipuError& error) const {

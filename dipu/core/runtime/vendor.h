@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <string>
+#include <vector>
 
 #include "dipu/vendor.h"
 
@@ -21,7 +22,13 @@ class Vendor {
  public:
   // Throws std::runtime_error naming what is wrong: the file, the version or a missing function.
   explicit Vendor(const DipuVendor* table);
+  // Also adds the settings that the vendor declares to the process's. Throws likewise for a flaw in
+  // one, and std::invalid_argument for a bad value.
   static Vendor load(const std::string& path);
+
+  [[nodiscard]] const std::vector<std::string_view>& setting_names() const {
+    return setting_names_;
+  }
 
   // Fields that the vendor was built without read as zero.
   [[nodiscard]] const DipuVendor* operator->() const { return &table_; }
@@ -53,6 +60,7 @@ class Vendor {
 
  private:
   DipuVendor table_{};
+  std::vector<std::string_view> setting_names_;
 };
 
 // The vendor's text, whether or not it was terminated.

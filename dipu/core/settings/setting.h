@@ -8,7 +8,8 @@
 
 namespace dipu {
 
-enum class SettingType : uint8_t { kBoolean, kInteger, kBytes, kChoice, kText, kPath };
+// With the numbers of DipuSettingKind.
+enum class SettingType : uint8_t { kBoolean = 1, kInteger, kBytes, kChoice, kText, kPath };
 
 // One row of the table of environment variables.
 struct Setting {
@@ -27,7 +28,7 @@ struct SettingValue {
   bool is_set = false;
 };
 
-// Every setting that has an effect.
+// dipu's own settings. Vendors declare theirs.
 std::span<const Setting> setting_table();
 
 // Names that DIPU knew and that change nothing here.

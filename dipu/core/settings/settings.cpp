@@ -3,28 +3,27 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <optional>
 #include <stdexcept>
+#include <tuple>
 
 #include "dipu/core/support/text.h"
 
 namespace dipu {
 namespace {
 
-std::optional<size_t> row_of(std::string_view name) {
-  const auto table = setting_table();
-  const auto found = std::ranges::find(table, name, &Setting::name);
-  if (found == table.end()) return std::nullopt;
-  return found - table.begin();
+std::string_view name_in(const Settings::Row& row) { return row.setting.name; }
+
+auto rules_of(const Setting& setting) {
+  return std::tuple(setting.type, setting.default_value, setting.min, setting.max, setting.choices);
 }
 
-std::string explain_unused(std::string_view name) {
+std::string explain_unused(std::string_view name, const std::deque<Settings::Row>& rows) {
   const auto inert = inert_setting_names();
   if (std::ranges::find(inert, name) != inert.end()) {
     return concat(name, " has no effect in this version of dipu.");
   }
   std::vector<std::string_view> known(inert.begin(), inert.end());
-  for (const Setting& setting : setting_table()) known.insert(known.begin(), setting.name);
+  for (const Settings::Row& row : rows) known.insert(known.begin(), row.setting.name);
   const std::string upper = to_upper(name);
   const auto distance = [&](std::string_view other) { return edit_distance(upper, other); };
   return concat(name, " is not a dipu setting and is ignored. Did you mean ",
@@ -34,33 +33,50 @@ std::string explain_unused(std::string_view name) {
 }  // namespace
 
 Settings::Settings(const char* const* environment) {
-  const auto table = setting_table();
-  for (const Setting& setting : table) values_.push_back(parse_setting(setting, ""));
   for (; *environment != nullptr; ++environment) {
     const std::string_view entry = *environment;
     const std::string_view name = entry.substr(0, entry.find('='));
-    if (const auto row = row_of(name)) {
-      const std::string_view value = entry.substr(std::min(name.size() + 1, entry.size()));
-      values_[*row] = parse_setting(table[*row], value);
-    } else if (to_upper(name).starts_with("DIPU_")) {
-      warnings_.push_back(explain_unused(name));
-    }
+    variables_[std::string(name)] = entry.substr(std::min(name.size() + 1, entry.size()));
   }
+  for (const Setting& setting : setting_table()) add(setting);
 }
 
-const SettingValue* Settings::find(std::string_view name) const {
-  const auto row = row_of(name);
-  return row ? &values_[*row] : nullptr;
+void Settings::add(const Setting& setting) {
+  const Row* known = find(setting.name);
+  if (known != nullptr && rules_of(known->setting) != rules_of(setting)) {
+    throw std::runtime_error(concat("its setting '", setting.name, "' is declared already, in ",
+                                    "another way. Give it a name of its own"));
+  }
+  if (known == nullptr) rows_.push_back({setting, parse_setting(setting, "")});
+  const auto given = variables_.find(setting.name);
+  if (given == variables_.end()) return;
+  SettingValue value = parse_setting(setting, given->second);
+  if (known == nullptr) rows_.back().value = std::move(value);
+}
+
+const Settings::Row* Settings::find(std::string_view name) const {
+  const auto found = std::ranges::find(rows_, name, name_in);
+  return found != rows_.end() ? &*found : nullptr;
 }
 
 const SettingValue& Settings::operator[](std::string_view name) const {
-  const SettingValue* value = find(name);
-  if (value == nullptr) throw std::logic_error(concat(name, " is not in the table of settings"));
-  return *value;
+  const Row* row = find(name);
+  if (row == nullptr) throw std::logic_error(concat(name, " is not a setting"));
+  return row->value;
 }
 
-const Settings& settings() {
-  static const auto* const process_settings = new Settings(environ);
+std::vector<std::string> Settings::warnings() const {
+  std::vector<std::string> warnings;
+  for (const auto& [name, value] : variables_) {
+    if (to_upper(name).starts_with("DIPU_") && find(name) == nullptr) {
+      warnings.push_back(explain_unused(name, rows_));
+    }
+  }
+  return warnings;
+}
+
+Settings& settings() {
+  static auto* const process_settings = new Settings(environ);
   return *process_settings;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -8,30 +10,42 @@
 
 namespace dipu {
 
-// The value of every setting in one environment. Immutable, so any thread may read it.
+// The value of every setting in one environment. Settings are added only while vendors load, and
+// after that any thread may read them.
 class Settings {
  public:
-  // `environment` is a null-terminated array of "NAME=value". Throws std::invalid_argument on a
-  // bad value.
+  struct Row {
+    Setting setting;
+    SettingValue value;
+  };
+
+  // Starts with dipu's own. `environment` is a null-terminated array of "NAME=value". Throws
+  // std::invalid_argument on a bad value.
   explicit Settings(const char* const* environment);
 
-  // Null if the table has no such name. Searches the table: keep the result on a hot path.
-  [[nodiscard]] const SettingValue* find(std::string_view name) const;
+  // Throws likewise, and the setting then has its default. A setting may be added again, but
+  // another of the same name throws std::runtime_error.
+  void add(const Setting& setting);
 
-  // Like `find`, for names that the table has.
+  [[nodiscard]] const std::deque<Row>& rows() const { return rows_; }
+
+  // Null if no setting has this name. It searches, so keep the result on a hot path.
+  [[nodiscard]] const Row* find(std::string_view name) const;
+
+  // Like `find`, for names that exist.
   [[nodiscard]] const SettingValue& operator[](std::string_view name) const;
 
   [[nodiscard]] bool is_on(std::string_view name) const { return (*this)[name].number != 0; }
 
-  // One sentence for each DIPU_* variable that is unknown or has no effect.
-  [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
+  // One sentence for each DIPU_* variable that no setting has so far.
+  [[nodiscard]] std::vector<std::string> warnings() const;
 
  private:
-  std::vector<SettingValue> values_;  // In the table's order.
-  std::vector<std::string> warnings_;
+  std::map<std::string, std::string, std::less<>> variables_;
+  std::deque<Row> rows_;
 };
 
-// The process's settings, read once, at the first call that succeeds.
-const Settings& settings();
+// The process's settings. The environment is read once, at the first call that succeeds.
+Settings& settings();
 
 }  // namespace dipu

@@ -1,4 +1,4 @@
-// Every environment variable that dipu reads. A test keeps docs/settings.md equal to this table.
+// dipu's own environment variables. A test keeps docs/settings.md equal to this table.
 #include <array>
 
 #include "dipu/core/settings/setting.h"
@@ -13,8 +13,8 @@ constexpr int64_t kMiB = int64_t{1} << 20;
 constexpr auto kTable = std::to_array<Setting>({
     {.name = "DIPU_VENDOR",
      .type = kText,
-     .meaning = "The vendor to use: a name, or the path of its library. By default, the first that "
-                "is present of the installed vendors and `host`."},
+     .meaning = "The vendor to use: a name, or the path of its library. By default, the first "
+                "installed vendor that is present."},
     {.name = "DIPU_AUTOLOAD",
      .type = kBoolean,
      .default_value = "false",
@@ -22,14 +22,12 @@ constexpr auto kTable = std::to_array<Setting>({
     {.name = "DIPU_DEVICE_COUNT",
      .type = kInteger,
      .default_value = "1",
-     .meaning = "The number of devices that `host` or `sim` offers.",
+     .meaning = "The number of devices, for a vendor that makes its devices out of the CPU.",
      .min = 1,
      .max = 64},
     {.name = "DIPU_DEVICE_MEMORY",
      .type = kBytes,
-     .meaning =
-         "The memory of each `host` or `sim` device. By default, `host` has what the machine "
-         "or its cgroup has, and `sim` 8 GiB.",
+     .meaning = "The memory of each such device. By default, the vendor chooses.",
      .min = 2 * kMiB},
     {.name = "DIPU_MOCK_CUDA",
      .type = kBoolean,
@@ -75,24 +73,14 @@ constexpr auto kTable = std::to_array<Setting>({
      .type = kChoice,
      .default_value = "AUTO",
      .meaning = "What an op that takes the [CPU fallback](op-tools.md#cpu-fallbacks) does besides. "
-                "`NOTICE` "
-                "says so once for "
-                "each op, `REPORT` lists calls, bytes and time at exit, and `ERROR` raises. `AUTO` "
-                "is `NOTICE` on a device whose memory the CPU cannot address, and else `SILENT`.",
+                "`NOTICE` says so once for each op, `REPORT` lists calls, bytes and time at exit, "
+                "and `ERROR` raises. `AUTO` is `NOTICE` on a device whose memory the CPU cannot "
+                "address, and else `SILENT`.",
      .choices = "AUTO, SILENT, NOTICE, REPORT, ERROR"},
     {.name = "DIPU_FORCE_FALLBACK_P2P_COPY",
      .type = kBoolean,
      .default_value = "false",
      .meaning = "Copy between devices through host memory, even where they are peers."},
-    {.name = "DIPU_FORCE_FALLBACK_ASCEND_P2P_COPY",
-     .type = kBoolean,
-     .default_value = "false",
-     .meaning = "The same, only for `ascend`."},
-    {.name = "DIPU_ASCEND_CHECK_INDICES",
-     .type = kBoolean,
-     .default_value = "true",
-     .meaning = "On `ascend`, [an index out of range](ascend-ops.md#indices) is an error, as on "
-                "CUDA. `false` saves the launches, and such an index then gives wrong results."},
     {.name = "DIPU_DUMP_OP_ARGS",
      .type = kInteger,
      .meaning = "[What to print](op-tools.md#printing-each-op): 0 the ops that fall back, 1 every "
@@ -113,7 +101,7 @@ constexpr auto kTable = std::to_array<Setting>({
     {.name = "DIPU_SIMD",
      .type = kChoice,
      .default_value = "AVX512",
-     .meaning = "The widest instructions that the kernels of `host` and `sim` use, of those that "
+     .meaning = "The widest instructions that a vendor's kernels for the CPU use, of those that "
                 "the processor has. `BASELINE` is SSE2 or NEON.",
      .choices = "BASELINE, AVX2, AVX512"},
     {.name = "DIPU_MATMUL_LIBRARY",
@@ -123,73 +111,6 @@ constexpr auto kTable = std::to_array<Setting>({
                 "own choice. `AUTO` is `ONEDNN` where that choice is MKL and the processor has "
                 "AVX-512 but is not Intel's.",
      .choices = "AUTO, TORCH, ONEDNN"},
-    {.name = "DIPU_SIM_VIRTUAL_MEMORY",
-     .type = kBoolean,
-     .default_value = "true",
-     .meaning = "Off: `sim` has no virtual memory."},
-    {.name = "DIPU_SIM_GROUPS",
-     .type = kText,
-     .default_value = "all",
-     .meaning = "The [optional groups](sim.md#hardware) that `sim` has: `all`, `none`, those to "
-                "keep, as in `streams,pinned`, or those to leave out, as in `-kernels`."},
-    {.name = "DIPU_SIM_P2P",
-     .type = kText,
-     .default_value = "all",
-     .meaning =
-         "The pairs of `sim` devices that are peers: `all`, `none`, or a list such as `0-1,2-3`."},
-    {.name = "DIPU_SIM_LINK_SPEED",
-     .type = kBytes,
-     .meaning = "The bytes that each `sim` device can send in a second, and as many that it can "
-                "receive. By default, no limit.",
-     .min = 1024},
-    {.name = "DIPU_SIM_DELAY_US",
-     .type = kInteger,
-     .default_value = "200",
-     .meaning = "The longest random delay before work that `sim` has queued, in microseconds.",
-     .max = 10'000'000},
-    {.name = "DIPU_SIM_SEED",
-     .type = kInteger,
-     .default_value = "0",
-     .meaning = "The seed of those delays."},
-    {.name = "DIPU_SIM_ON_RACE",
-     .type = kChoice,
-     .default_value = "ERROR",
-     .meaning = "What `sim` does about a [data race](sim.md#finding-races) between streams.",
-     .choices = "ERROR, WARN, IGNORE"},
-    {.name = "DIPU_SIM_FAULTS",
-     .type = kText,
-     .meaning = "The [calls that fail](sim.md#injecting-faults) on `sim`, such as "
-                "`allocation:2,copy:30`."},
-    {.name = "DIPU_SIM_NUMA_NODES",
-     .type = kText,
-     .meaning =
-         "The NUMA node of each `sim` device, in order, such as `0,0,1,1`. By default, none."},
-    {.name = "DIPU_CUDA_NATIVE_KERNELS",
-     .type = kBoolean,
-     .default_value = "true",
-     .meaning = "Off: drive an NVIDIA card through `vendor.h` alone, [without PyTorch's "
-                "kernels](cuda.md#two-ways)."},
-    {.name = "DIPU_CUDA_NATIVE_ALLOCATOR",
-     .type = kBoolean,
-     .default_value = "false",
-     .meaning = "On: PyTorch keeps its own allocator as well as its NVIDIA kernels."},
-    {.name = "DIPU_CUDA_DEVICES_PER_CARD",
-     .type = kInteger,
-     .default_value = "1",
-     .meaning = "For tests: the number of devices that each NVIDIA card appears as. Above 1, it "
-                "needs `DIPU_CUDA_NATIVE_KERNELS` off.",
-     .min = 1,
-     .max = 8},
-    {.name = "DIPU_CUDA_SYSTEM_ROOT",
-     .type = kPath,
-     .default_value = "/",
-     .meaning = "For tests: the folder in whose `dev` and `sys` dipu looks for NVIDIA's cards."},
-    {.name = "DIPU_ASCEND_SYSTEM_ROOT",
-     .type = kPath,
-     .default_value = "/",
-     .meaning =
-         "For tests: the folder in whose `dev`, `sys` and `usr/local` dipu looks for Ascend's "
-         "cards and their driver."},
     {.name = "DIPU_DEVICE_MEMCACHING_ALGORITHM",
      .type = kChoice,
      .default_value = "TORCH",

@@ -416,7 +416,7 @@ typedef struct DipuPeerGroup {
   DipuStatus (*copy)(int32_t device, DipuStream stream, int32_t peer, void* destination,
                      const void* source, size_t bytes, DipuError* error);
 
-  /* Optional: one of dipu's boolean settings that turns this group off, as
+  /* Optional: the name of a boolean setting, such as a declared one, that turns this group off, as
    * DIPU_FORCE_FALLBACK_P2P_COPY does for every vendor. */
   const char* off_switch;
 } DipuPeerGroup;
@@ -577,11 +577,42 @@ typedef struct DipuCheckGroup {
   void (*recycle)(int32_t device, const void* address, size_t bytes, int32_t was_held);
 } DipuCheckGroup;
 
+/* ---- Settings ----
+ * A vendor declares its own environment variables with DipuServices' `declare_setting`. dipu then
+ * parses, checks and lists them as it does its own. */
+
+typedef enum DipuSettingKind {
+  DIPU_SETTING_BOOLEAN = 1,
+  DIPU_SETTING_INTEGER = 2,
+  DIPU_SETTING_BYTES = 3,  /* A size, such as "8GiB". */
+  DIPU_SETTING_CHOICE = 4, /* Its number is its place in `choices`, and its text is in capitals. */
+  DIPU_SETTING_TEXT = 5,
+  DIPU_SETTING_PATH = 6 /* Text in which a leading ~ is expanded. */
+} DipuSettingKind;
+
+typedef struct DipuSetting {
+  size_t struct_size;
+  const char* name;          /* In capitals, after DIPU_ and the vendor's name: DIPU_ACME_LANES. */
+  int32_t kind;              /* A DipuSettingKind. */
+  const char* default_value; /* As a user would write it: "4". If NULL, it reads as 0 and "". */
+  const char* description;   /* What it does, for `dipu info`. */
+  const char* choices;       /* Only for a choice, with commas between them: "FAST, EXACT". */
+  int64_t minimum;           /* These two are only for an integer or a size. */
+  int64_t maximum;           /* 0: no limit. */
+} DipuSetting;
+
 /* ---- The vendor ---- */
 
 enum {
   /* The driver applies CUDA_VISIBLE_DEVICES itself, so dipu shows all devices that it counts. */
-  DIPU_VENDOR_HIDES_DEVICES = 1
+  DIPU_VENDOR_HIDES_DEVICES = 1,
+  /* dipu uses it only where DIPU_VENDOR names it, as suits a simulator. */
+  DIPU_VENDOR_ONLY_IF_NAMED = 2,
+  /* Where DIPU_VENDOR is unset, dipu tries it after the vendors that lack this flag. */
+  DIPU_VENDOR_LAST_RESORT = 4,
+  /* Its devices, addresses and handles are those of NVIDIA's driver, so a PyTorch that is built for
+   * CUDA may keep its own kernels and streams (docs/cuda.md). */
+  DIPU_VENDOR_NATIVE_CUDA = 8
 };
 
 typedef struct DipuVendor {
@@ -632,10 +663,15 @@ typedef struct DipuServices {
   size_t struct_size;
   uint32_t abi_major;
 
-  /* One of dipu's settings (docs/settings.md) by its full name, already checked. Booleans are 0
-   * or 1, and sizes are bytes. An unknown name gives 0 or "". */
+  /* One of dipu's settings (docs/settings.md) or a declared one, by its full name, already checked.
+   * Booleans are 0 or 1, and sizes are bytes. An unknown name gives 0 or "". */
   int64_t (*setting_number)(const char* name);
   const char* (*setting_text)(const char* name);
+
+  /* Adds a setting, which can be read at once. Call it only in `dipu_vendor_open`; dipu copies all
+   * of `setting`. If it is malformed, or the user's value is bad, dipu reports that when
+   * `dipu_vendor_open` returns. An older dipu lacks this field, as its `struct_size` shows. */
+  void (*declare_setting)(const DipuSetting* setting);
 } DipuServices;
 
 /* The one exported symbol. Returns a table that lives as long as the process. It runs during

@@ -8,9 +8,19 @@
 #include <string.h>
 
 enum { kMaxDevices = 64, kAlignment = 64 };
-static const uint64_t kTotalMemory = (uint64_t)8 << 30;
+
+/* A setting of this vendor's own. dipu checks the user's value, and `dipu info` lists it. */
+static const DipuSetting kCapacity = {
+    .struct_size = sizeof(DipuSetting),
+    .name = "DIPU_@CAPITALS@_CAPACITY",
+    .kind = DIPU_SETTING_BYTES,
+    .default_value = "8GiB",
+    .description = "The memory of each device.",
+    .minimum = 1 << 20,
+};
 
 static const DipuServices* dipu;
+static uint64_t total_memory;
 static _Atomic uint64_t used_memory[kMaxDevices];
 
 /* The text reaches the user, so keep the driver's own words. */
@@ -29,8 +39,8 @@ static DipuStatus device_count(int32_t* count, DipuError* error) {
 static DipuStatus device_info(int32_t device, DipuDeviceInfo* info, DipuError* error) {
   (void)error;
   /* Driver: describe the device. Only total_memory is required. */
-  info->total_memory = kTotalMemory;
-  info->free_memory = kTotalMemory - used_memory[device];
+  info->total_memory = total_memory;
+  info->free_memory = total_memory - used_memory[device];
   info->alignment = kAlignment;
   return DIPU_OK;
 }
@@ -39,7 +49,7 @@ static DipuStatus allocate(int32_t device, size_t bytes, void** address, DipuErr
   /* Driver: allocate. dipu caches, so calls are few and large. */
   uint64_t used = used_memory[device];
   do {
-    if (bytes > kTotalMemory - used) return fail(DIPU_OUT_OF_MEMORY, error, "the device is full");
+    if (bytes > total_memory - used) return fail(DIPU_OUT_OF_MEMORY, error, "the device is full");
   } while (!atomic_compare_exchange_weak(&used_memory[device], &used, used + bytes));
   *address = aligned_alloc(kAlignment, (bytes + kAlignment - 1) / kAlignment * kAlignment);
   if (*address != NULL) return DIPU_OK;
@@ -75,6 +85,8 @@ const DipuVendor* dipu_vendor_open(const DipuServices* services) {
       .copy = copy,
   };
   dipu = services;
+  dipu->declare_setting(&kCapacity);
+  total_memory = (uint64_t)dipu->setting_number(kCapacity.name);
   /* Optional groups go here. */
   return &vendor;
 }
