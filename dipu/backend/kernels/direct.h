@@ -1,14 +1,18 @@
 #pragma once
 
 #include "dipu/backend/device/generator.h"
-#include "dipu/backend/kernels/route.h"
+#include "dipu/backend/kernels/planner.h"
 
 namespace dipu::backend {
 
 // To a kernel that allocates its own results.
-class DirectRoute : public KernelRoute {
+class DirectPlanner : public Planner {
  public:
-  DirectRoute(const VendorKernel& kernel, const c10::OperatorHandle& op, Form form);
+  DirectPlanner(const VendorKernel& kernel, const c10::OperatorHandle& op, Form form);
+
+  [[nodiscard]] const char* takes() const override {
+    return "any call, unchecked, and allocates its own results";
+  }
 
   bool try_run(torch::jit::Stack& stack) const override;
 

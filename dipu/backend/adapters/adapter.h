@@ -1,0 +1,92 @@
+// An adapter mends a difference between CUDA's op and the CPU's. It is a column of the op's route.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/library.h>
+
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+namespace dipu::backend {
+
+enum AdapterPlace : uint8_t {
+  kOnCpu,     // The fallback runs it, on CPU tensors, in place of the op's CPU kernel.
+  kOnDevice,  // It gets the device's tensors, and changes only metadata or calls other ops.
+};
+
+struct Adapter {
+  const char* reason;          // `dipu info --op` shows it.
+  bool widens_itself = false;  // The fallback leaves its 16-bit tensors as they are.
+  bool is_typed = false;       // It has ATen's exact C++ signature, so calls need no boxing.
+  // Of tensors, as in `kFunctionalities`, or the autograd key.
+  std::vector<c10::DispatchKey> kinds = {c10::DispatchKey::Dense};
+
+  // `Adapters::add` fills these in.
+  c10::KernelFunction function;
+  torch::CppFunction (*device_entry)() = nullptr;  // Null for `kOnCpu`.
+};
+
+class Adapters {
+ public:
+  // `kernel` is boxed, or matches the schema with plain integers for SymInts. Ops are named without
+  // "aten::", as in "add.Tensor". One that this PyTorch release lacks is passed over.
+  template <AdapterPlace kPlace, auto kernel>
+  void add(const std::vector<std::string>& ops, Adapter adapter) {
+    using Kernel = std::remove_pointer_t<decltype(kernel)>;
+    if constexpr (std::is_same_v<Kernel, c10::KernelFunction::BoxedKernelFunction> ||
+                  std::is_same_v<Kernel,
+                                 c10::KernelFunction::BoxedKernelFunction_withDispatchKeys>) {
+      adapter.function = c10::KernelFunction::makeFromBoxedFunction<kernel>();
+      if constexpr (kPlace == kOnDevice) {
+        adapter.device_entry = [] { return torch::CppFunction::makeFromBoxedFunction<kernel>(); };
+      }
+    } else {
+      using Pointer = c10::CompileTimeFunctionPointer<Kernel, kernel>;
+      adapter.function = c10::KernelFunction::makeFromUnboxedFunction(Pointer());
+      if constexpr (kPlace == kOnDevice) {
+        adapter.device_entry = [] { return torch::CppFunction(Pointer()); };
+      }
+    }
+    keep(ops, adapter);
+  }
+
+  // Null if the op has none for this kind of tensor.
+  [[nodiscard]] const Adapter* find(const c10::OperatorHandle& op, c10::DispatchKey kind) const;
+
+ private:
+  void keep(const std::vector<std::string>& ops, const Adapter& adapter);
+
+  std::unordered_map<c10::OperatorHandle, Adapter> by_op_;
+};
+
+void add_attention_adapters(Adapters& adapters);
+void add_contiguous_only_adapters(Adapters& adapters);
+void add_convolution_adapters(Adapters& adapters);
+void add_copy_adapters(Adapters& adapters);
+void add_cuda_dtype_adapters(Adapters& adapters);
+void add_cuda_result_adapters(Adapters& adapters);
+void add_dropout_adapters(Adapters& adapters);
+void add_fft_adapters(Adapters& adapters);
+void add_integer_division_adapters(Adapters& adapters);
+void add_loss_adapters(Adapters& adapters);
+void add_matmul_adapters(Adapters& adapters);
+void add_matmul_out_dtype_adapters(Adapters& adapters);
+void add_narrow_draw_adapters(Adapters& adapters);
+void add_narrow_lookup_adapters(Adapters& adapters);
+void add_normalization_adapters(Adapters& adapters);
+void add_nvidia_attention_adapters(Adapters& adapters);
+void add_recurrent_adapters(Adapters& adapters);
+void add_redirect_adapters(Adapters& adapters);
+void add_rms_norm_adapters(Adapters& adapters);
+void add_softmax_adapters(Adapters& adapters);
+void add_sparse_adapters(Adapters& adapters);
+void add_storage_adapters(Adapters& adapters);
+void add_stub_caller_adapters(Adapters& adapters);
+void add_sync_batch_norm_adapters(Adapters& adapters);
+void add_wide_composite_adapters(Adapters& adapters);
+
+// All of this folder's. The first call also points ATen's stubs at those that need it.
+const Adapters& adapters();
+
+}  // namespace dipu::backend
