@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.conform.support import contract, failures_of
-from tests.support.processes import build_vendor, python
+from tests.support.processes import build_vendor, dipu, python
 from tests.vendors.test_choice import install_entry_points
 from torch_dipu import _C
 
@@ -17,7 +17,7 @@ def acme(tmp_path_factory):
 
 
 def info(*options, **variables):
-    return python("-m", "torch_dipu", "info", *options, **{"DIPU_DEVICE_COUNT": None, **variables})
+    return dipu("info", *options, **{"DIPU_DEVICE_COUNT": None, **variables})
 
 
 def test_values_are_parsed_and_listed_as_dipus_own(acme):
@@ -63,7 +63,7 @@ def test_vendor_that_is_not_chosen_is_loaded_only_for_its_variables(acme, tmp_pa
 
 def test_replay_knows_the_vendors_variables(tmp_path):
     (trace := tmp_path / "trace").write_text("a 0 512\nf 0\n")
-    result = python("-m", "torch_dipu", "replay", trace, DIPU_SIM_SEED=3, DIPU_SIM_SEEDS=3)
+    result = dipu("replay", trace, DIPU_SIM_SEED=3, DIPU_SIM_SEEDS=3)
     assert re.findall(r"(\w+) is not a dipu setting", result.stderr) == ["DIPU_SIM_SEEDS"]
 
 

@@ -58,7 +58,9 @@ def _no_custom_allocator(name: str) -> Any:
 
 
 _POOL_PRIMITIVES = {
-    "_cuda_beginAllocateCurrentThreadToPool": functools.partial(_C.divert_to_pool, this_thread=True),
+    "_cuda_beginAllocateCurrentThreadToPool": functools.partial(
+        _C.divert_to_pool, this_thread=True
+    ),
     "_cuda_beginAllocateToPool": functools.partial(_C.divert_to_pool, this_thread=False),
     "_cuda_endAllocateToPool": _C.end_diversion,
     "_cuda_releasePool": _C.release_pool,
