@@ -28,9 +28,11 @@ class InPython {
 
  private:
   py::gil_scoped_acquire gil_;
-  py::object set_eval_frame_ = py::module_::import("torch._C._dynamo.eval_frame").attr("set_eval_frame");
+  py::object set_eval_frame_ =
+      py::module_::import("torch._C._dynamo.eval_frame").attr("set_eval_frame");
   py::object compiler_ = set_eval_frame_(py::none());
-  at::impl::TorchFunctionDisabledState overrides_ = at::impl::PythonTorchFunctionTLS::get_disabled_state();
+  at::impl::TorchFunctionDisabledState overrides_ =
+      at::impl::PythonTorchFunctionTLS::get_disabled_state();
 };
 
 py::object argument_object(const c10::Argument& argument, const IValue& value) {
@@ -51,7 +53,8 @@ py::list models_of(const std::string& name, c10::ArrayRef<IValue> arguments) {
   Stack stack = arguments.slice(0, op.schema().arguments().size()).vec();
   py::list models;
   if (backend::is_structured(op)) {
-    for (const at::Tensor& each : backend::plan_results(op, backend::device_at(-1), stack)) models.append(each);
+    for (const at::Tensor& each : backend::plan_results(op, backend::device_at(-1), stack))
+      models.append(each);
     return models;
   }
   for (IValue& value : stack) {
@@ -59,7 +62,8 @@ py::list models_of(const std::string& name, c10::ArrayRef<IValue> arguments) {
     if (value.isGenerator()) value = IValue();
     backend::convert_tensors(value, [](const at::Tensor& tensor) {
       if (tensor.is_cpu() && tensor.dim() == 0) return tensor;
-      return at::empty_strided(tensor.sizes(), tensor.strides(), tensor.options().device(at::kMeta));
+      return at::empty_strided(tensor.sizes(), tensor.strides(),
+                               tensor.options().device(at::kMeta));
     });
   }
   op.callBoxed(stack);
@@ -67,7 +71,8 @@ py::list models_of(const std::string& name, c10::ArrayRef<IValue> arguments) {
   return models;
 }
 
-std::optional<Stack> run_recipe(const c10::FunctionSchema& schema, const py::object& recipe, bool& may_differ) {
+std::optional<Stack> run_recipe(const c10::FunctionSchema& schema, const py::object& recipe,
+                                bool& may_differ) {
   const InPython python;
   const py::object results = recipe();
   may_differ |= recipe.attr("met_error").cast<bool>();
@@ -83,7 +88,9 @@ class PythonRecipes final : public backend::RecipeBook {
  public:
   std::string sources_for(const c10::OperatorHandle& op, bool has_kernel) override {
     const InPython python;
-    return book().attr("sources_for")(c10::toString(op.operator_name()), has_kernel).cast<std::string>();
+    return book()
+        .attr("sources_for")(c10::toString(op.operator_name()), has_kernel)
+        .cast<std::string>();
   }
 
   std::optional<std::vector<Recipe>> recipes_for(const c10::OperatorHandle& op, bool has_kernel,
@@ -92,25 +99,29 @@ class PythonRecipes final : public backend::RecipeBook {
     const InPython python;
     const c10::FunctionSchema& schema = op.schema();
     py::list plain;
-    for (size_t i = 0; i < arguments.size(); ++i) plain.append(argument_object(schema.arguments()[i], arguments[i]));
+    for (size_t i = 0; i < arguments.size(); ++i)
+      plain.append(argument_object(schema.arguments()[i], arguments[i]));
     py::dict free;
-    for (const auto& [place, input] : signature.free_numbers) free[py::int_(place)] = signature.inputs.tensors[input];
+    for (const auto& [place, input] : signature.free_numbers)
+      free[py::int_(place)] = signature.inputs.tensors[input];
     const py::cpp_function models([arguments](const std::string& name) {
       HANDLE_TH_ERRORS
       return models_of(name, arguments);
       END_HANDLE_TH_ERRORS_PYBIND
     });
-    const py::object found = book().attr("attempts_for")(c10::toString(op.operator_name()), has_kernel, plain, free, models);
+    const py::object found = book().attr("attempts_for")(c10::toString(op.operator_name()),
+                                                         has_kernel, plain, free, models);
     if (found.is_none()) return std::nullopt;
     std::vector<Recipe> recipes;
     for (const py::handle each : found) {
-      const std::shared_ptr<py::object> held(new py::object(py::reinterpret_borrow<py::object>(each)),
-                                             [](const py::object* object) {
-                                               const py::gil_scoped_acquire gil;
-                                               delete object;
-                                             });
-      recipes.push_back({[&schema, held](bool& may_differ) { return run_recipe(schema, *held, may_differ); },
-                         each.attr("needs_free_values").cast<bool>()});
+      const std::shared_ptr<py::object> held(
+          new py::object(py::reinterpret_borrow<py::object>(each)), [](const py::object* object) {
+            const py::gil_scoped_acquire gil;
+            delete object;
+          });
+      recipes.push_back(
+          {[&schema, held](bool& may_differ) { return run_recipe(schema, *held, may_differ); },
+           each.attr("needs_free_values").cast<bool>()});
     }
     return recipes;
   }
@@ -128,7 +139,8 @@ void bind_compose(py::module_& module) {
   module.def("planned_parts_of", [](const std::string& name) {
     py::list parts;
     if (const auto op = backend::find_op(name)) {
-      for (const auto& part : backend::planned_parts_of(*op)) parts.append(c10::toString(part.operator_name()));
+      for (const auto& part : backend::planned_parts_of(*op))
+        parts.append(c10::toString(part.operator_name()));
     }
     return parts;
   });

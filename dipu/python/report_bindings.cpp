@@ -23,7 +23,8 @@ py::dict costs_of(FallbackCounter& counter) {
 // Calls and launches, by op.
 py::dict composed_of(FallbackCounter& counter) {
   py::dict costs;
-  for (const auto& [op, cost] : counter.composed()) costs[py::str(op)] = py::make_tuple(cost.calls, cost.launches);
+  for (const auto& [op, cost] : counter.composed())
+    costs[py::str(op)] = py::make_tuple(cost.calls, cost.launches);
   return costs;
 }
 
@@ -36,7 +37,8 @@ void bind_reports(py::module_& module) {
       .def("detach", [](const FallbackCounter& self) { remove_launch_hook(&self); })
       .def("costs", costs_of)
       .def("composed", composed_of);
-  module.def("process_fallback_counter", backend::process_fallback_counter, py::return_value_policy::reference);
+  module.def("process_fallback_counter", backend::process_fallback_counter,
+             py::return_value_policy::reference);
   module.def("remove_fallback_file", backend::remove_fallback_file);
   module.def("has_used_a_device", [] {
     return std::ranges::any_of(std::views::iota(0, kMaxDevices), is_device_in_use);

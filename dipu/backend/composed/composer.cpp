@@ -29,11 +29,16 @@ constexpr const char* kCalculation = "dipu::calculate";
 // ATen would round the result of two Python numbers to the default dtype.
 at::Tensor calculate(const at::Tensor& left, std::string_view sign, const at::Tensor& right) {
   const auto value_of = [](const at::Tensor& number) {
-    return number.scalar_type() == at::kDouble ? *number.const_data_ptr<double>() : number.item<double>();
+    return number.scalar_type() == at::kDouble ? *number.const_data_ptr<double>()
+                                               : number.item<double>();
   };
   const double x = value_of(left);
   const double y = value_of(right);
-  return number_tensor(sign == "+" ? x + y : sign == "-" ? x - y : sign == "*" ? x * y : sign == "/" ? x / y : std::pow(x, y));
+  return number_tensor(sign == "+"   ? x + y
+                       : sign == "-" ? x - y
+                       : sign == "*" ? x * y
+                       : sign == "/" ? x / y
+                                     : std::pow(x, y));
 }
 
 // What is known of a signature.
@@ -85,7 +90,8 @@ Verdicts& verdicts() {
 // The time in which one composed op runs its parts.
 class Composing {
  public:
-  Composing(const c10::OperatorHandle& op, const Stream& stream) : device_(label_of(stream.device())) {
+  Composing(const c10::OperatorHandle& op, const Stream& stream)
+      : device_(label_of(stream.device())) {
     if (outer_.op == nullptr) this_composition = {.op = &op};
     this_composition.may_give_up = false;
   }
@@ -151,7 +157,8 @@ std::optional<Stack> run_recipes(const c10::OperatorHandle& op, bool has_kernel,
 }  // namespace
 
 void define_basic_ops() {
-  static auto* const library = new torch::Library(torch::Library::FRAGMENT, "dipu", std::nullopt, __FILE__, __LINE__);
+  static auto* const library =
+      new torch::Library(torch::Library::FRAGMENT, "dipu", std::nullopt, __FILE__, __LINE__);
   for (const char* schema :
        {DIPU_COPY_SCHEMA, DIPU_FILL_SCHEMA, DIPU_IOTA_SCHEMA, DIPU_UNARY_SCHEMA, DIPU_BINARY_SCHEMA,
         DIPU_COMPARE_SCHEMA, DIPU_WHERE_SCHEMA, DIPU_RANDOM_BITS_SCHEMA, DIPU_REDUCE_SCHEMA,

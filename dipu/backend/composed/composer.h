@@ -13,7 +13,8 @@ bool vendor_can_compose();
 
 // Replaces the arguments by the results. False if no recipe keeps the call on the device. The only
 // trace of such an attempt is that an `out` argument may have been resized.
-bool try_compose(const c10::OperatorHandle& op, bool has_kernel, Stream& stream, torch::jit::Stack& stack);
+bool try_compose(const c10::OperatorHandle& op, bool has_kernel, Stream& stream,
+                 torch::jit::Stack& stack);
 
 // The ops that the op's newest plan calls, in order.
 std::vector<c10::OperatorHandle> planned_parts_of(const c10::OperatorHandle& op);

@@ -51,9 +51,11 @@ Stack Plan::replay(PlanInputs inputs, Stream& stream) const {
         TORCH_INTERNAL_ASSERT(next != call.results.end(), call.op.operator_name());
         const std::optional<TensorSource>& planned = *next++;
         if (!planned) return;
-        TORCH_CHECK(tensor.sizes().equals(planned->sizes) && tensor.strides().equals(planned->strides),
-                    call.op.operator_name(), " gave results of two layouts for the same arguments. "
-                    "Name the op that called it in DIPU_FORCE_FALLBACK_OPS_LIST.");
+        TORCH_CHECK(
+            tensor.sizes().equals(planned->sizes) && tensor.strides().equals(planned->strides),
+            call.op.operator_name(),
+            " gave results of two layouts for the same arguments. "
+            "Name the op that called it in DIPU_FORCE_FALLBACK_OPS_LIST.");
         inputs.tensors[planned->slot] = tensor;
       });
     }

@@ -21,7 +21,7 @@ struct PlanInputs {
 // Where a replay finds one tensor. Slots hold the inputs first, and then the temporary tensors.
 struct TensorSource {
   size_t slot = 0;
-  at::Tensor constant;  // If it is defined, it is the tensor, and is on the CPU.
+  at::Tensor constant;   // If it is defined, it is the tensor, and is on the CPU.
   bool is_view = false;  // Else it is the slot's own tensor, and the rest only describes it.
   at::ScalarType dtype = at::kByte;
   int64_t byte_offset = 0;  // From the first element of the slot's tensor.

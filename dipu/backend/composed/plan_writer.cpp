@@ -20,13 +20,16 @@ constexpr DispatchKey kWritingKey = DispatchKey::DeferredInit;
 thread_local PlanWriter* current_writer = nullptr;
 
 const Tensor& placeholder() {
-  static const auto* const tensor = new Tensor(at::detail::scalar_tensor_static(0, at::kByte, at::kCPU));
+  static const auto* const tensor =
+      new Tensor(at::detail::scalar_tensor_static(0, at::kByte, at::kCPU));
   return *tensor;
 }
 
 bool is_number(const Tensor& tensor) { return tensor.unsafeGetTensorImpl()->is_wrapped_number(); }
 
-int64_t first_byte_of(const Tensor& tensor) { return tensor.storage_offset() * tensor.element_size(); }
+int64_t first_byte_of(const Tensor& tensor) {
+  return tensor.storage_offset() * tensor.element_size();
+}
 
 TensorSource source_in(size_t slot, int64_t slots_first_byte, const Tensor& tensor) {
   return {.slot = slot,
@@ -72,7 +75,8 @@ void PlanWriter::intercept(const c10::OperatorHandle& op, c10::DispatchKeySet ke
     return current_writer->run_and_write(op, *stack);
   }
   // The key stays on, so the ops that this one calls come here in turn.
-  op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kWritingKey), stack);
+  op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kWritingKey),
+                     stack);
 }
 
 bool PlanWriter::is_a_call(const c10::OperatorHandle& op, const Stack& stack) const {
@@ -109,7 +113,8 @@ void PlanWriter::run_and_write(const c10::OperatorHandle& op, Stack& stack) {
   for (size_t i = first; i < stack.size(); ++i) {
     reads_values_ |= !holds_tensors(stack[i]) && !stack[i].isNone();
     for_each_tensor(stack[i], [&](const Tensor& result) {
-      call.results.push_back(slot_of(result) ? std::nullopt : std::optional(add_slot(result, first_byte_of(result))));
+      call.results.push_back(
+          slot_of(result) ? std::nullopt : std::optional(add_slot(result, first_byte_of(result))));
     });
   }
   plan_.calls.push_back(std::move(call));
@@ -117,7 +122,8 @@ void PlanWriter::run_and_write(const c10::OperatorHandle& op, Stack& stack) {
 
 std::optional<size_t> PlanWriter::input_slot_of(const Tensor& tensor) const {
   const auto& inputs = inputs_->tensors;
-  const auto* found = std::ranges::find_if(inputs, [&](const Tensor& each) { return each.is_same(tensor); });
+  const auto* found =
+      std::ranges::find_if(inputs, [&](const Tensor& each) { return each.is_same(tensor); });
   return found != inputs.end() ? std::optional<size_t>(found - inputs.begin()) : std::nullopt;
 }
 

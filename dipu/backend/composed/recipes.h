@@ -24,7 +24,8 @@ class RecipeBook {
   // Where the op's recipes come from, for users. Empty if it has none.
   virtual std::string sources_for(const c10::OperatorHandle& op, bool has_kernel) = 0;
   // Those to try, in order. Nothing if the arguments are wrong: the fallback then raises the error.
-  virtual std::optional<std::vector<Recipe>> recipes_for(const c10::OperatorHandle& op, bool has_kernel,
+  virtual std::optional<std::vector<Recipe>> recipes_for(const c10::OperatorHandle& op,
+                                                         bool has_kernel,
                                                          c10::ArrayRef<c10::IValue> arguments,
                                                          const Signature& signature) = 0;
 };

@@ -16,7 +16,7 @@ using at::Tensor;
 using c10::IValue;
 
 // Where some dtype's range ends. The least of a signed integer is 1 further from 0.
-constexpr std::array kRangeEnds = {1.0,     127.0,   128.0,        255.0,  32767.0, 32768.0,
+constexpr std::array kRangeEnds = {1.0,     127.0,      128.0,  255.0,  32767.0,    32768.0,
                                    65504.0, 0x1p31 - 1, 0x1p31, 0x1p63, 0x1.fep127, 0x1.fffffep127};
 
 template <typename Value>
@@ -37,7 +37,8 @@ std::optional<at::Scalar> free_number_in(const c10::Argument& argument, const IV
     if (!tensor.defined() || !tensor.unsafeGetTensorImpl()->is_wrapped_number()) return {};
     if (tensor.scalar_type() == at::kDouble) number = *tensor.const_data_ptr<double>();
     if (tensor.scalar_type() == at::kLong) number = *tensor.const_data_ptr<int64_t>();
-  } else if (value.isDouble() || (value.isInt() && kind_of(argument.type()) == c10::TypeKind::NumberType)) {
+  } else if (value.isDouble() ||
+             (value.isInt() && kind_of(argument.type()) == c10::TypeKind::NumberType)) {
     number = value.toScalar();
   }
   return number && !is_special(number->toDouble()) ? number : std::nullopt;
@@ -86,9 +87,12 @@ class KeyWriter {
     if (const std::optional<size_t> place = earlier_over(tensor.storage())) {
       const Tensor& other = seen[*place];
       append(key += other.is_same(tensor) ? '=' : '~', *place);
-      append(key, (tensor.storage_offset() * tensor.element_size()) - (other.storage_offset() * other.element_size()));
+      append(key, (tensor.storage_offset() * tensor.element_size()) -
+                      (other.storage_offset() * other.element_size()));
       // Which of the others over this storage it is, if any.
-      append(key, std::ranges::find_if(seen, [&](const Tensor& each) { return each.is_same(tensor); }) - seen.begin());
+      append(key, std::ranges::find_if(seen, [&](const Tensor& each) {
+                    return each.is_same(tensor);
+                  }) - seen.begin());
     }
     seen.push_back(tensor);
   }
@@ -118,7 +122,8 @@ Tensor number_tensor(const at::Scalar& number) {
   return tensor;
 }
 
-Signature::Signature(const c10::OperatorHandle& op, const Device& device, c10::ArrayRef<IValue> arguments) {
+Signature::Signature(const c10::OperatorHandle& op, const Device& device,
+                     c10::ArrayRef<IValue> arguments) {
   constexpr size_t kUsualLength = 256;
   key.reserve(kUsualLength);
   append(key, &op.schema());
@@ -127,7 +132,8 @@ Signature::Signature(const c10::OperatorHandle& op, const Device& device, c10::A
   key += at::globalContext().deterministicAlgorithms() ? 'D' : 'd';
   KeyWriter writer(*this);
   for (size_t i = 0; i < arguments.size(); ++i) {
-    const std::optional<at::Scalar> number = free_number_in(op.schema().arguments()[i], arguments[i]);
+    const std::optional<at::Scalar> number =
+        free_number_in(op.schema().arguments()[i], arguments[i]);
     if (!number) {
       writer.add(arguments[i]);
       continue;
@@ -135,7 +141,8 @@ Signature::Signature(const c10::OperatorHandle& op, const Device& device, c10::A
     const double value = number->toDouble();
     key += number->isFloatingPoint() ? (value == std::floor(value) ? 'W' : 'F') : 'I';
     key += value < 0 ? '-' : '+';
-    key += static_cast<char>(std::ranges::lower_bound(kRangeEnds, std::abs(value)) - kRangeEnds.begin());
+    key += static_cast<char>(std::ranges::lower_bound(kRangeEnds, std::abs(value)) -
+                             kRangeEnds.begin());
     number->isFloatingPoint() ? append(free_values, value) : append(free_values, number->toLong());
     free_numbers.emplace_back(i, inputs.tensors.size());
     inputs.tensors.push_back(number_tensor(*number));

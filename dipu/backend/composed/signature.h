@@ -12,7 +12,8 @@ namespace dipu::backend {
 // its sign, whether it is whole, and which dtypes can hold it are part of the key, so that a
 // learning rate does not need a new plan at each step.
 struct Signature {
-  Signature(const c10::OperatorHandle& op, const Device& device, c10::ArrayRef<c10::IValue> arguments);
+  Signature(const c10::OperatorHandle& op, const Device& device,
+            c10::ArrayRef<c10::IValue> arguments);
 
   std::string key;
   std::string free_values;  // Appended to the key for a recipe that needs them.

@@ -11,11 +11,13 @@ namespace {
 
 class ComposedStep final : public Step {
  public:
-  explicit ComposedStep(const Route& route) : roles_(route.op.schema()), has_kernel_(!route.steps.empty()) {
+  explicit ComposedStep(const Route& route)
+      : roles_(route.op.schema()), has_kernel_(!route.steps.empty()) {
     may_decline = true;
   }
 
-  bool try_run(const Route& route, c10::DispatchKeySet /*keys*/, torch::jit::Stack& stack) const override {
+  bool try_run(const Route& route, c10::DispatchKeySet /*keys*/,
+               torch::jit::Stack& stack) const override {
     if (KernelsOff::is_active() || lacks_recipes_.load(std::memory_order_relaxed)) return false;
     CommonDevice device(roles_);
     bool is_ordinary = true;
@@ -38,7 +40,8 @@ class ComposedStep final : public Step {
     const std::string sources = recipe_book->sources_for(route.op, has_kernel_);
     if (sources.empty() || (device_count() > 0 && device_at(-1).is_host_addressable())) return {};
     return {"composed",
-            concat(route.why_reached(*this), " Other ops compute it, unless one of those would fall back."),
+            concat(route.why_reached(*this),
+                   " Other ops compute it, unless one of those would fall back."),
             {{"recipe", sources}}};
   }
 
@@ -57,7 +60,8 @@ class ComposedStep final : public Step {
 
 void add_composed_step(Route& route) {
   if (!route.is_dense() || route.is_forced || !vendor_can_compose()) return;
-  const bool is_basic_copy = route.op.schema().name() == "aten::copy_" && has_kernel_for("dipu::copy");
+  const bool is_basic_copy =
+      route.op.schema().name() == "aten::copy_" && has_kernel_for("dipu::copy");
   const bool is_atens = route.op.schema().name().starts_with("aten::");
   const bool is_read = route.op.schema().name() == "aten::_local_scalar_dense";
   if (!is_atens || is_read || (!is_basic_copy && !ends_in_fallback(route))) return;

@@ -60,14 +60,17 @@ class FallbackStep final : public Step {
 bool can_fall_back(const Route& route) {
   const c10::OperatorHandle& op = route.op;
   if (route.is_above_autograd() || !is_routed(op)) return false;
-  if (const Adapter* adapter = adapters().find(op, route.kind)) return adapter->device_entry == nullptr;
+  if (const Adapter* adapter = adapters().find(op, route.kind))
+    return adapter->device_entry == nullptr;
   return op.hasKernelForDispatchKey(key_for(route.kind, at::kCPU)) &&
          !(std::ranges::count(kCompositeForCuda, op.schema().name()) > 0 && is_composite(op));
 }
 
 }  // namespace
 
-bool ends_in_fallback(const Route& route) { return can_fall_back(route) && !returns_a_view(route.op.schema()); }
+bool ends_in_fallback(const Route& route) {
+  return can_fall_back(route) && !returns_a_view(route.op.schema());
+}
 
 std::unique_ptr<Step> fallback_step(const c10::OperatorHandle& op) {
   return std::make_unique<FallbackStep>(op.schema(), nullptr, false);

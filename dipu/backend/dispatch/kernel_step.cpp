@@ -156,8 +156,7 @@ void add_kernel_steps(Route& route) {
   if (first_meets_device && !choices->forced.is_empty()) {
     route.is_forced = choices->passed_by.contains(op) || choices->forced.has(bare_name_of(op));
     route.parts_lose_kernels = !choices->by_op.empty() && is_made_of_others(op) &&
-                               op.schema().name().starts_with("aten::") &&
-                               route.is_forced;
+                               op.schema().name().starts_with("aten::") && route.is_forced;
   }
   const auto found = choices->by_op.find(op);
   if (found == choices->by_op.end()) return;

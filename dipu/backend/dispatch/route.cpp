@@ -54,8 +54,11 @@ bool Route::try_run_on_tiled(Stack& stack) const {
 }
 
 std::string Route::why_reached(const Step& step) const {
-  const auto is_shown = [&](const auto& each) { return each.get() == &step || each->describe(*this).kind != nullptr; };
-  if (std::ranges::find_if(steps, is_shown)->get() != &step) return "It takes the calls that the steps above decline.";
+  const auto is_shown = [&](const auto& each) {
+    return each.get() == &step || each->describe(*this).kind != nullptr;
+  };
+  if (std::ranges::find_if(steps, is_shown)->get() != &step)
+    return "It takes the calls that the steps above decline.";
   if (is_forced || parts_lose_kernels) return "DIPU_FORCE_FALLBACK_OPS_LIST names this op.";
   if (!is_dense()) return "Vendors have kernels for dense tensors only.";
   return concat("The vendor ", vendor()->name, " has no kernel for this op.");

@@ -74,7 +74,7 @@ struct Route {
   // The kind of tensor, as in `kFunctionalities`, or autograd's key for calls met above it.
   c10::DispatchKey kind;
   std::vector<std::unique_ptr<Step>> steps;
-  bool is_forced = false;  // DIPU_FORCE_FALLBACK_OPS_LIST names the op, or its kernel.
+  bool is_forced = false;           // DIPU_FORCE_FALLBACK_OPS_LIST names the op, or its kernel.
   bool parts_lose_kernels = false;  // To that list, because the op is made of others.
   bool is_typed = false;            // It was installed by its first step's typed entry.
 };

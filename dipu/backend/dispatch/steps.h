@@ -50,8 +50,8 @@ class FunctionStep : public Step {
 // meant for whatever the CUDA device is.
 inline bool is_routed(const c10::OperatorHandle& op) {
   const std::string& name = op.operator_name().name;
-  return name.starts_with("aten::") || name.starts_with("dipu::") || name.starts_with("quantized::") ||
-         name.starts_with("quantization::");
+  return name.starts_with("aten::") || name.starts_with("dipu::") ||
+         name.starts_with("quantized::") || name.starts_with("quantization::");
 }
 
 inline bool is_composite(const c10::OperatorHandle& op) {

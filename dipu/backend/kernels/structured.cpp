@@ -36,23 +36,24 @@ c10::SafeKernelFunction composite_of(const c10::OperatorHandle& op) {
   return op.getComputedKernelForDispatchKey(DispatchKey::PrivateUse3);
 }
 
-Results plan_with(const c10::SafeKernelFunction& composite, const c10::OperatorHandle& op, const Device& device, c10::ArrayRef<IValue> inputs) {
-    const BelowAutograd below_autograd;
-    const c10::impl::ExcludeDispatchKeyGuard below_tiling(kTiledKeys);
-    // Inside a `__torch_dispatch__`, the key is among the excluded ones.
-    const c10::impl::LocalDispatchKeySet outer = c10::impl::tls_local_dispatch_key_set();
-    const c10::impl::ForceDispatchKeyGuard planning(outer.included_.add(kPlanningKey),
-                                                    outer.excluded_.remove(kPlanningKey));
-    const c10::DeviceGuard current(label_of(device));
-    // A profiler would count the op twice.
-    std::optional<at::DisableRecordFunctionGuard> unobserved;
-    if (at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION)) unobserved.emplace();
-    Stack stack = inputs.vec();
-    composite.callBoxed(op, dense_keys(), &stack);
-    Results results;
-    for (IValue& result : stack) results.push_back(std::move(result).toTensor());
-    return results;
-  }
+Results plan_with(const c10::SafeKernelFunction& composite, const c10::OperatorHandle& op,
+                  const Device& device, c10::ArrayRef<IValue> inputs) {
+  const BelowAutograd below_autograd;
+  const c10::impl::ExcludeDispatchKeyGuard below_tiling(kTiledKeys);
+  // Inside a `__torch_dispatch__`, the key is among the excluded ones.
+  const c10::impl::LocalDispatchKeySet outer = c10::impl::tls_local_dispatch_key_set();
+  const c10::impl::ForceDispatchKeyGuard planning(outer.included_.add(kPlanningKey),
+                                                  outer.excluded_.remove(kPlanningKey));
+  const c10::DeviceGuard current(label_of(device));
+  // A profiler would count the op twice.
+  std::optional<at::DisableRecordFunctionGuard> unobserved;
+  if (at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION)) unobserved.emplace();
+  Stack stack = inputs.vec();
+  composite.callBoxed(op, dense_keys(), &stack);
+  Results results;
+  for (IValue& result : stack) results.push_back(std::move(result).toTensor());
+  return results;
+}
 
 class StructuredPlanner final : public Planner {
  public:
@@ -127,7 +128,8 @@ void prepare_to_plan(const c10::OperatorHandle& op) {
                 torch::CppFunction::makeFromBoxedFunction<leave_results_unwritten>());
 }
 
-Results plan_results(const c10::OperatorHandle& op, const Device& device, c10::ArrayRef<IValue> inputs) {
+Results plan_results(const c10::OperatorHandle& op, const Device& device,
+                     c10::ArrayRef<IValue> inputs) {
   TORCH_CHECK_NOT_IMPLEMENTED(forms_of(op).back().first.hasKernelForDispatchKey(kPlanningKey),
                               op.operator_name(), " is not composed here.");
   return plan_with(composite_of(op), op, device, inputs);

@@ -12,6 +12,7 @@ bool is_structured(const c10::OperatorHandle& op);
 void prepare_to_plan(const c10::OperatorHandle& op);
 
 // Allocates the results, and leaves them unwritten. Raises PyTorch's error for bad arguments.
-Results plan_results(const c10::OperatorHandle& op, const Device& device, c10::ArrayRef<c10::IValue> inputs);
+Results plan_results(const c10::OperatorHandle& op, const Device& device,
+                     c10::ArrayRef<c10::IValue> inputs);
 
 }  // namespace dipu::backend

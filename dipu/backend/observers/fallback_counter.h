@@ -25,7 +25,8 @@ struct ComposedCost {
   uint64_t launches = 0;
 };
 
-// Adds up the fallbacks and composed ops of every thread while it is attached. One that raises is not counted.
+// Adds up the fallbacks and composed ops of every thread while it is attached. One that raises is
+// not counted.
 class FallbackCounter final : public LaunchHook {
  public:
   using Listener = std::function<void(const c10::OperatorName&, const FallbackCost&)>;

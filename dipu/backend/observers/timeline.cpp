@@ -43,7 +43,8 @@ DeviceSpan span_of(const Launch& launch) {
     span.name = (launch.kind == LaunchKind::kKernel ? std::string(vendor()->name) + " kernel: "
                                                     : "CPU fallback: ") +
                 bare_name_of(launch.op);
-    if (const c10::OperatorHandle* whole = this_composition.op) span.name += ", composing " + bare_name_of(*whole);
+    if (const c10::OperatorHandle* whole = this_composition.op)
+      span.name += ", composing " + bare_name_of(*whole);
   }
   return span;
 }

@@ -1,8 +1,8 @@
 /* The basic set: the kernels from which dipu composes PyTorch's other ops on the device.
  *
  * A vendor lists each like any other DipuKernel, with the schema given here. None is required:
- * each one brings more ops onto the device, and a kernel for an ATen op counts as well. A kernel may
- * decline any call, such as a code or a dtype that the chip lacks.
+ * each one brings more ops onto the device, and a kernel for an ATen op counts as well. A kernel
+ * may decline any call, such as a code or a dtype that the chip lacks.
  *
  * What holds for all of them:
  * - The tensors are on the call's device and have at least one element. Their dtype is bool, an
