@@ -154,10 +154,9 @@ def _adaptive_layout(rank: int, x: Tensor) -> torch.memory_format:
 
 def _adaptive_average_pool(rank: int, x: Tensor, counts: list[int]) -> Tensor:
     require(len(counts) == rank and x.dim() - rank in (1, 2) and 0 not in x.shape[1:])
+    require(min(counts) >= 0)
     if x.numel() == 0 or 0 in counts:
-        require(rank == 2 or x.dim() == 5 or x.numel() > 0)
         return x.new_empty(*x.shape[:-rank], *counts)
-    require(min(counts) > 0)
     means = _by_adaptive_sizes(_adaptive_sums(widened(x), counts), x.shape[-rank:])
     return finished(means, x.dtype, _adaptive_layout(rank, x))
 

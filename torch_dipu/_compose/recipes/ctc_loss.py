@@ -57,7 +57,7 @@ class _Lattice:
         self.emissions.masked_fill_(self.states > self.last_states, -math.inf)
 
     def walk(self, emissions: Tensor, is_forward: bool) -> Tensor:
-        """Sums over all paths. One more step, before the first or after the last, holds the start."""
+        """Sums over all paths. An added step, before the first or after the last, starts them."""
         count, batch, states = emissions.shape
         sums = emissions.new_full((count + 1, batch, states + 4), -math.inf)
         own = sums[..., 2:-2]

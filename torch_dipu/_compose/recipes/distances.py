@@ -55,6 +55,8 @@ def _distances_backward(
 ) -> Tensor:
     sizes = _sizes_of_pairs(x, y, order)
     require(gradient.shape == distances.shape == sizes)
+    if x.numel() == 0 or y.numel() == 0:
+        return x.new_zeros(x.shape)
     total = x.new_zeros(*sizes[:-1], x.shape[-1])
     for piece, differences in _differences(x, y, sizes) if order > 0 else ():
         slopes = _slopes(differences, distances[piece].unsqueeze(-1), order)
