@@ -28,7 +28,7 @@ def equals(number: Number, special: float) -> bool:
 
 def peek(number: Number) -> Any:
     """The value in this call. One plan serves all numbers of its class, so a recipe may depend only
-    on its type, its sign, whether it is whole or above 1, and which dtypes can hold it."""
+    on its type, its sign, whether it is whole or above 0.5 or 1, and which dtypes can hold it."""
     return getattr(number, "value_in_this_call", number)
 
 

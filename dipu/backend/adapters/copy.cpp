@@ -1,11 +1,15 @@
+#include <ATen/ExpandUtils.h>
 #include <ATen/TensorIterator.h>
+#include <ATen/ops/_neg_view.h>
 #include <ATen/ops/copy_native.h>
+#include <ATen/ops/view_as_real.h>
 
 #include "dipu/backend/adapters/adapter.h"
 #include "dipu/backend/adapters/copy_runs.h"
 #include "dipu/backend/base/identity.h"
 #include "dipu/backend/base/recorder.h"
 #include "dipu/backend/fallback/tensor_mirrors.h"
+#include "dipu/backend/kernels/vendor_kernel.h"
 #include "dipu/backend/launch/composition.h"
 #include "dipu/backend/launch/launch.h"
 #include "dipu/backend/memory/allocator_bridge.h"
@@ -91,6 +95,35 @@ void run_copy(const Tensor& to, const Tensor& from, Stream& stream, bool non_blo
   }
 }
 
+Tensor parts_as_stored(const Tensor& complex) {
+  return at::view_as_real(complex.is_conj() ? complex.conj() : complex);
+}
+
+// A vendor's kernels see neither complex dtypes nor lazy signs, but they can copy the real parts.
+bool try_copy_as_real(const Tensor& to, const Tensor& from) {
+  static const bool has_copy_kernel = has_kernel_for("aten::copy_") || has_kernel_for("dipu::copy");
+  const bool is_plain_and_real = !to.is_complex() && !from.is_neg();
+  if (is_plain_and_real || to.is_neg() || to.device() != from.device() || from.is_quantized() ||
+      !at::is_expandable_to(from.sizes(), to.sizes()) || !has_copy_kernel ||
+      device_at(to.device().index()).is_host_addressable() || CopyRuns::between(to, from)) {
+    return false;
+  }
+  if (from.is_neg()) {
+    if (to.dtype() != from.dtype()) return false;
+    to.copy_(at::_neg_view(from)).neg_();
+    return true;
+  }
+  const Tensor parts = parts_as_stored(to);
+  if (from.is_complex()) {
+    parts.copy_(parts_as_stored(from));
+    if (to.is_conj() != from.is_conj()) parts.select(-1, 1).neg_();
+  } else {
+    parts.select(-1, 0).copy_(from);
+    parts.select(-1, 1).zero_();
+  }
+  return true;
+}
+
 Tensor& copy(Tensor& self, const Tensor& source, bool non_blocking) {
   TORCH_CHECK(!self._is_zerotensor(),
               "ZeroTensors are immutable. Clone the tensor to write to it.");
@@ -100,6 +133,7 @@ Tensor& copy(Tensor& self, const Tensor& source, bool non_blocking) {
                 "dipu cannot copy between ", source.device(), " and ", self.device(),
                 ". Copy to the CPU first.");
   }
+  if (try_copy_as_real(self, source)) return self;
   if (is_any_capturing() && recorder().try_record_copy(self, source, non_blocking)) return self;
   Stream& stream = current_stream_at((source.is_cpu() ? self : source).device().index());
   const auto describe = [&] {

@@ -15,8 +15,9 @@ namespace {
 using at::Tensor;
 using c10::IValue;
 
-// Where some dtype's range ends. The least of a signed integer is 1 further from 0.
-constexpr std::array kRangeEnds = {1.0,     127.0,   128.0,        255.0,  32767.0, 32768.0,
+// Where some dtype's range ends. The least of a signed integer is 1 further from 0. From 0.5
+// on, `lerp` sets out from its other end.
+constexpr std::array kRangeEnds = {0.5, 1.0,     127.0,   128.0,        255.0,  32767.0, 32768.0,
                                    65504.0, 0x1p31 - 1, 0x1p31, 0x1p63, 0x1.fep127, 0x1.fffffep127};
 
 template <typename Value>
