@@ -77,18 +77,25 @@ def _checks_of_ops(names: Sequence[str]) -> dict[str, Callable[[], str]]:
     start()
 
     from torch_dipu._conform import model, tilings
+    from torch_dipu._conform.basic.checks import check_basic_kernel
+    from torch_dipu._conform.basic.missing import check_missing
 
     warnings.simplefilter("ignore")
     torch.backends.cudnn.allow_tf32 = False
     torch.autograd.set_multithreading_enabled(False)  # Kernels are turned off for one thread.
     offers = json.loads(Path(os.environ["_DIPU_CONFORM_OFFERS"]).read_bytes())
+    working = [schema for schema, _, refusal in offers["kernels"].values() if not refusal]
     checks: dict[str, Callable[[], str]] = {
+        "basic_set.missing": partial(check_missing, [each.partition("(")[0] for each in working]),
         "formats.convert": partial(tilings.check_conversions, offers["formats"]),
         "model.train": partial(model.check_training, offers["kernels"].keys()),
     }
-    if offers["kernels"].keys() & names:
-        from torch_dipu._conform.kernels import check_kernel  # Its samples are slow to import.
+    for name in offers["kernels"].keys() & names:
+        schema, takes, refusal = offers["kernels"][name]
+        if name.startswith("kernels.basic."):
+            checks[name] = partial(check_basic_kernel, schema, refusal, offers["has_streams"])
+        else:
+            from torch_dipu._conform.kernels import check_kernel  # Its samples are slow to import.
 
-        for name, (schema, takes, refusal) in offers["kernels"].items():
             checks[name] = partial(check_kernel, schema, takes, refusal, offers["has_streams"])
     return checks

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import platform
 import sys
 from collections.abc import Iterator
@@ -38,6 +39,8 @@ def _info(options: argparse.Namespace) -> int:
             options.refuse(f"argument --json: not allowed with argument --{options.folder}-dir")
         print(built_folder() / options.folder)
         return 0
+    if options.op is not None:  # Making a sample call takes fallbacks, which are not the user's.
+        os.environ.update(DIPU_ON_FALLBACK="SILENT", DIPU_DUMP_OP_ARGS="")
     report = gather()
     lines = _lines(report)
     if options.ops or options.op is not None:
@@ -60,6 +63,7 @@ def _routes_report(found: dict[str, Any], op: str | None) -> tuple[dict[str, Any
             report["counts"] = routes.route_counts()
             return report, routes.count_lines(report["counts"])
         report["routes"] = routes.routes_named(op)
+        routes.add_samples(report["routes"])
         return report, routes.route_lines(report["routes"])
     except ValueError as error:
         return report | {"error": str(error)}, iter(())

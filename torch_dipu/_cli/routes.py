@@ -27,6 +27,7 @@ _MEANINGS = {
     "unavailable": "raises NotImplementedError",
 }
 _LONGEST_NAME = 200
+_MOST_SAMPLED = 32
 
 
 def _rows() -> list[_Row]:
@@ -68,6 +69,32 @@ def routes_named(typed: str) -> list[_Row]:
     raise ValueError(f"no op is named {typed!r}. {advice}")
 
 
+def add_samples(rows: list[_Row]) -> None:
+    """Runs a small call of each op whose first step is to be composed, unless there are many."""
+    dense = [row for row in rows if row["tensors"] == "dense"]
+    composed = [row for row in dense if row["steps"][0]["step"] == "composed"]
+    if 0 < len(composed) <= _MOST_SAMPLED:
+        from torch_dipu._conform.parts import sample_composition
+
+        for row in composed:
+            row["steps"][0]["sample"] = sample_composition(row["op"])
+
+
+def _listed(ops: list[str]) -> str:
+    counts = Counter(op.removeprefix("aten::") for op in ops)
+    return ", ".join(f"{count} x {op}" if count > 1 else op for op, count in counts.items())
+
+
+def _details_of(step: _Row) -> dict[str, str]:
+    if "sample" not in step:
+        return step["details"]
+    if (sample := step["sample"]) is None:
+        return step["details"] | {"sample": "dipu has no sample call of it."}
+    shown = {"parts": _listed(sample["parts"]), "kernels": _listed(sample["kernels"])}
+    shown = {"falls back": sample["refusal"]} if sample["refusal"] else shown
+    return step["details"] | {"sample": sample["call"], **shown}
+
+
 def _summary(row: _Row) -> str:
     return ", then ".join(step["step"] for step in row["steps"])
 
@@ -91,7 +118,7 @@ def route_lines(rows: list[_Row]) -> Iterator[str]:
         yield ("\n" if place > 0 else "") + row["schema"]
         for number, step in enumerate(row["steps"], 1):
             yield f"  {number}. {step['step']}: {step['reason']}"
-            yield from (f"       {name}: {text}" for name, text in step["details"].items())
+            yield from (f"       {name}: {text}" for name, text in _details_of(step).items())
 
 
 def count_lines(counts: list[_Row]) -> Iterator[str]:

@@ -21,10 +21,10 @@ from torch_dipu._conform.overloads import is_composite, may_write, stem_of
 from torch_dipu._conform.trees import leaves_of, tensors_of
 from torch_dipu._conform.trial import Outcome, Trial
 
-_GUARD_RULE = "A kernel writes only its results, and the arguments that its schema lets it."
-_DECLINE_RULE = "DIPU_UNSUPPORTED promises that no argument was written."
-_RANDOM_RULE = "The seed and offset from `random` determine all of a kernel's random numbers."
-_STREAM_RULE = "A kernel queues its work on the call's stream."
+GUARD_RULE = "A kernel writes only its results, and the arguments that its schema lets it."
+DECLINE_RULE = "DIPU_UNSUPPORTED promises that no argument was written."
+RANDOM_RULE = "The seed and offset from `random` determine all of a kernel's random numbers."
+STREAM_RULE = "A kernel queues its work on the call's stream."
 
 
 def _compare_leaves(place: int, actual: Any, expected: Any) -> None:
@@ -90,7 +90,7 @@ def _require_guards(trial: Trial, actual: Outcome) -> None:
         is_resized = storage.nbytes() != old.untyped_storage().nbytes()
         if not is_resized and not torch.equal(*(_bytes_outside(x, holes) for x in (old, new))):
             detail = f"{trial} wrote to the storage of tensor argument {place}, where it may not"
-            raise VerdictError("differs", detail, "", _GUARD_RULE)
+            raise VerdictError("differs", detail, "", GUARD_RULE)
 
 
 def _require_seeded(trial: Trial, actual: Outcome, expected: Outcome) -> None:
@@ -101,12 +101,12 @@ def _require_seeded(trial: Trial, actual: Outcome, expected: Outcome) -> None:
         return False
 
     if not is_same(actual, trial.run(with_kernels=True)):
-        raise VerdictError("differs", f"{trial} gave two results for one seed", "", _RANDOM_RULE)
+        raise VerdictError("differs", f"{trial} gave two results for one seed", "", RANDOM_RULE)
     seeds = range(1, 5)
     varies = not any(is_same(expected, trial.plain().run(False, seed)) for seed in seeds)
     is_large = sum(each.numel() for each in tensors_of(actual.results)) >= 16
     if varies and is_large and all(is_same(actual, trial.run(True, seed)) for seed in seeds):
-        raise VerdictError("differs", f"{trial} gave one result for five seeds", "", _RANDOM_RULE)
+        raise VerdictError("differs", f"{trial} gave one result for five seeds", "", RANDOM_RULE)
 
 
 def _is_random(trial: Trial, expected: Outcome) -> bool:
@@ -128,7 +128,7 @@ def judge(trial: Trial, actual: Outcome, expected: Outcome) -> None:
         else:
             _require_close(trial, actual, expected)
     except MismatchError as error:
-        rule = _STREAM_RULE if trial.is_late else ""
+        rule = STREAM_RULE if trial.is_late else ""
         raise VerdictError("differs", f"{trial}, {error}", "", rule) from None
     _require_guards(trial, actual)
 
@@ -138,4 +138,4 @@ def judge_refusal(trial: Trial, actual: Outcome) -> None:
         _compare_values(actual.arguments, trial.run(with_kernels=False).arguments)
     except MismatchError as error:
         detail = f"it declined {trial}, and in the arguments, {error}"
-        raise VerdictError("differs", detail, "", _DECLINE_RULE) from None
+        raise VerdictError("differs", detail, "", DECLINE_RULE) from None

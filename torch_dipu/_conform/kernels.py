@@ -9,18 +9,15 @@ from collections import Counter
 from dataclasses import replace
 
 import torch
-from torch._ops import OpOverload
 
 from torch_dipu import _C
 from torch_dipu._conform.events import VerdictError, tell
 from torch_dipu._conform.exact import REFUSALS
 from torch_dipu._conform.judge import judge, judge_refusal
-from torch_dipu._conform.overloads import find_op, out_names, stem_of
+from torch_dipu._conform.overloads import op_listed_as, out_names, stem_of
 from torch_dipu._conform.trees import tensors_of
 from torch_dipu._conform.trial import Trial
 from torch_dipu._conform.variations import DTYPES, trials_of
-
-_SCHEMA_RULE = "A kernel is listed under its op's whole schema, as PyTorch prints it."
 
 
 def _is_refused_without_kernels(trial: Trial, error: Exception) -> bool:
@@ -54,23 +51,6 @@ def _attempt(trial: Trial) -> bool | None:
     return was_taken
 
 
-def _op_of(schema: str) -> OpOverload:
-    """The schema of another release breaks no rule, but one that no release could have does."""
-    name = schema.partition("(")[0].strip()
-    op = find_op(name if "::" in name else f"aten::{name}")
-    if op is None:
-        raise VerdictError("untested", "this PyTorch has no such op, so the kernel is not used")
-    try:
-        written = str(torch._C.parse_schema(schema))
-    except RuntimeError:
-        written = ""
-    if "::" not in written.partition("(")[0]:
-        raise VerdictError("differs", f"it has `{schema}`, not `{op._schema}`", "", _SCHEMA_RULE)
-    if written != str(op._schema):
-        raise VerdictError("untested", f"it is not used, since this PyTorch has {op._schema}")
-    return op
-
-
 def _elements_in(trial: Trial) -> int:
     return sum(tensor.numel() for tensor in tensors_of(trial.arguments))
 
@@ -79,7 +59,7 @@ def check_kernel(schema: str, takes: str, refusal: str, has_streams: bool) -> st
     """`takes` is "tiled" if the kernel reads tiles. `refusal` is why `supports` said no."""
     if refusal:
         raise VerdictError("absent", refusal)
-    op = _op_of(schema)
+    op = op_listed_as(schema)
     torch.manual_seed(zlib.crc32(schema.encode()))
     outcomes: Counter[bool | None] = Counter()
     taken: dict[str, None] = {}

@@ -89,4 +89,6 @@ def check_training(kernel_checks: Collection[str]) -> str:
         if not math.isclose(loss, expected := on_cpu(), rel_tol=1e-3):
             raise VerdictError("wrong", f"the loss of step {step} is {loss}, not {expected}")
     _tell_ranking(fallbacks, kernel_checks)
-    return f"{fallbacks.total.calls} calls of a step fell back to the CPU"
+    composed = sum(cost.calls for cost in fallbacks.composed.values())
+    rest = f", and {composed} were composed on the device" if composed else ""
+    return f"{fallbacks.total.calls} calls of a step fell back to the CPU{rest}"

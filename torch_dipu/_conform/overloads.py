@@ -5,6 +5,10 @@ import functools
 import torch
 from torch._ops import OpOverload
 
+from torch_dipu._conform.events import VerdictError
+
+_SCHEMA_RULE = "A kernel is listed under its op's whole schema, as PyTorch prints it."
+
 
 def find_op(name: str) -> OpOverload | None:
     """As in "aten::add.Tensor"."""
@@ -12,6 +16,23 @@ def find_op(name: str) -> OpOverload | None:
     base, _, overload = rest.partition(".")
     packet = getattr(getattr(torch.ops, namespace), base, None)
     return getattr(packet, overload or "default", None)
+
+
+def op_listed_as(schema: str) -> OpOverload:
+    """The schema of another release breaks no rule, but one that no release could have does."""
+    name = schema.partition("(")[0].strip()
+    op = find_op(name if "::" in name else f"aten::{name}")
+    if op is None:
+        raise VerdictError("untested", "this PyTorch has no such op, so the kernel is not used")
+    try:
+        written = str(torch._C.parse_schema(schema))
+    except RuntimeError:
+        written = ""
+    if "::" not in written.partition("(")[0]:
+        raise VerdictError("differs", f"it has `{schema}`, not `{op._schema}`", "", _SCHEMA_RULE)
+    if written != str(op._schema):
+        raise VerdictError("untested", f"it is not used, since this PyTorch has {op._schema}")
+    return op
 
 
 def stem_of(name: str) -> str:

@@ -13,6 +13,7 @@ from torch_dipu._conform.supervisor import FAILURES, Result
 
 _FORMAT_VERSION = 1
 _OUTPUT_LINES_SHOWN = 10
+_EXAMPLES_SHOWN = 3
 
 # The groups that a chip gains from, most useful first.
 _GAINS = {
@@ -70,10 +71,23 @@ def findings_of(suite: Suite) -> dict[str, Any]:
         "only": list(suite.only),
         "checks": [dataclasses.asdict(result) for result in suite.results],
         "next_groups": [group for group in _GAINS if by_group.get(group) == {"absent"}],
+        "next_basic_kernels": [json.loads(text) for (text,) in suite.supervisor.notes("basic")],
         "next_kernels": [json.loads(text) for (text,) in suite.supervisor.notes("fallback")],
         "output": list(suite.supervisor.output),
         "info": suite.info,
     }
+
+
+def _gain_of(row: dict[str, Any]) -> str:
+    start = f"  {row['kernel']:18}"
+    if row["brings"] is None:
+        return f"{start} every composed op needs it. `dipu new-vendor --kernels` writes the set"
+    names = dict.fromkeys(op.removeprefix("aten::").partition(".")[0] for op in row["brings"])
+    examples = f", such as {', '.join(list(names)[:_EXAMPLES_SHOWN])}" if names else ""
+    shared = row["needed_by"] - len(row["brings"])
+    return f"{start} {len(row['brings']):3}{examples}" + (
+        f"; {shared} more need it and another" if shared else ""
+    )
 
 
 def conclusion(findings: dict[str, Any], passed_over: str) -> Iterator[str]:
@@ -99,6 +113,9 @@ def conclusion(findings: dict[str, Any], passed_over: str) -> Iterator[str]:
     if findings["next_groups"]:
         yield "\nGroups that are absent, and what each would bring:"
         yield from (f"  {group:15} {_GAINS[group]}" for group in findings["next_groups"])
+    if findings["next_basic_kernels"]:
+        yield "\nBasic kernels that are missing, by the ops that each would bring onto the device:"
+        yield from map(_gain_of, findings["next_basic_kernels"])
     if findings["next_kernels"]:
         yield "\nKernels to write next, by their share of a transformer's fallback time:"
         for op in findings["next_kernels"]:

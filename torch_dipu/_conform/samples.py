@@ -26,7 +26,7 @@ from torch_dipu._conform.overloads import (
     out_names,
     stem_of,
 )
-from torch_dipu._conform.trees import Arguments, Copier, described, gradients, map_tensors
+from torch_dipu._conform.trees import Arguments, Copier, described, gradients, map_tensors, tensors_of
 
 _SAMPLES_PER_ENTRY = 150
 _SAMPLES_SCANNED = 2
@@ -37,6 +37,7 @@ _FOREACH = ("unary", "binary", "pointwise", "reduce", "other")
 _ENTRIES = database.op_db + [e for k in _FOREACH for e in getattr(database, f"foreach_{k}_op_db")]
 _BY_NAME = {entry.full_name: entry for entry in _ENTRIES}
 _OPTIMIZER_OPS = ("aten::_fused_", "aten::_amp_")  # PyTorch's samples have few of them.
+_LIBRARIES = ("linalg.", "fft.", "special.")  # Their kernels are libraries of their own.
 _FUSED_STEPS: list[tuple[type[torch.optim.Optimizer], dict[str, Any]]] = [
     (torch.optim.Adam, {}),
     (torch.optim.Adam, {"amsgrad": True, "weight_decay": 0.1, "maximize": True}),
@@ -124,18 +125,37 @@ def _core_of(name: str) -> str:
     return re.sub(r"(_with_indices|_dense|_forward)?(_backward.*)?_?$", "", name, count=1)
 
 
+def _first_samples(entry: Any) -> list[Any]:
+    tell("doing", f"looking for samples in PyTorch's {entry.full_name}")
+    dtypes = entry.supported_dtypes("cpu")
+    dtype = next((each for each in (torch.float32, torch.int64) if each in dtypes), torch.cfloat)
+    return _samples(entry, dtype, True, _SAMPLES_SCANNED)
+
+
+def one_call_of_each_op() -> dict[OpOverload, Arguments]:
+    """With tensors on the CPU, of which one has several elements. Gradients' ops are among them."""
+    calls: dict[OpOverload, Arguments] = {}
+    for entry in database.op_db:
+        for sample in () if entry.name.startswith(_LIBRARIES) else _first_samples(entry):
+            heard = []
+            with contextlib.suppress(Exception):
+                heard = _overhear(_sample_runner(entry, sample, "cpu"), lambda op: op not in calls)
+            for op, arguments in heard:
+                tensors = tensors_of(arguments)
+                is_dense = all(each.layout == torch.strided for each in tensors)
+                is_tiny = tensors and all(each.numel() < 2 for each in tensors)
+                if is_dense and not is_tiny and not op.is_view:
+                    calls.setdefault(op, arguments)
+    return calls
+
+
 @functools.cache
 def _entries_by_stem() -> dict[str, list[Any]]:
     """The entries whose first samples reach each op on the CPU."""
     found = defaultdict(list)
     for entry in database.op_db:
-        tell("doing", f"looking for samples in PyTorch's {entry.full_name}")
         stems: set[str] = set()
-        dtypes = entry.supported_dtypes("cpu")
-        dtype = next(
-            (each for each in (torch.float32, torch.int64) if each in dtypes), torch.cfloat
-        )
-        for sample in _samples(entry, dtype, True, _SAMPLES_SCANNED):
+        for sample in _first_samples(entry):
             with contextlib.suppress(Exception):
                 stems |= _stems_reached(_sample_runner(entry, sample, "cpu"))
         for stem in stems:

@@ -20,6 +20,8 @@ _INFO = Check("dipu.info", "dipu info", "dipu starts on the vendor, and can desc
 _MODEL = Check("model.train", "a model", "A transformer trains as it does on the CPU.")
 _TILES = Check("formats.convert", "formats.convert", "Tiles are as docs/formats.md lays them out.")
 _KERNEL_RULE = "A kernel gives what float64 gives, rounded once, or declines."
+_BASIC_RULE = "A basic kernel gives what dipu/basic_kernels.h says, or declines."
+_MISSING = Check("basic_set.missing", "the basic set", "Each op's sample runs, or is refused.")
 _MOST_RANKS = 4
 
 # These always run, and nothing after them can work if one fails.
@@ -33,7 +35,7 @@ _FOUNDATIONS = (
 # PyTorch needs these too.
 _NEEDED_BY_OPS = ("dipu.info", "memory.unaligned_copy", "memory.blocks_apart", "kernels.list")
 # They tell which checks of kernels and tilings there are.
-_LISTS = {"kernels.list": "kernels", "formats.supports": "formats"}
+_LISTS = {"kernels.list": ("kernels", "basic_set"), "formats.supports": ("formats",)}
 
 # The ops are checked on the vendor itself, as the CUDA device, whatever the shell has set.
 _FOR_OPS = {
@@ -140,13 +142,15 @@ class Suite:
         kernels: dict[str, list[str]] = {}
         for schema, takes, refusal in self.supervisor.notes("kernel"):
             name = "kernels." + schema.partition("(")[0].strip().removeprefix("aten::")
+            name = name.replace(".dipu::", ".basic.")
             if name not in kernels or kernels[name][-1]:  # A flat kernel shares its op's check.
                 kernels[name] = [schema, takes, refusal]
         return kernels
 
     def _checks_of_ops(self) -> list[Check]:
-        checks = [Check(name, name.partition(".")[2], _KERNEL_RULE) for name in self._kernels()]
+        checks = [_check_of_kernel(name) for name in self._kernels()]
         checks += [_TILES, _MODEL] if self.supervisor.notes("format") else [_MODEL]
+        checks.append(_MISSING)
         return [check for check in checks if self._is_wanted(check.name)]
 
     def _check_ops(self) -> None:
@@ -159,7 +163,7 @@ class Suite:
             self._run(_WORKER, environment, self._checks_of_ops(), _FOUNDATIONS + _NEEDED_BY_OPS)
 
     def _is_wanted(self, name: str) -> bool:
-        if name in _LISTS and any(_is_in(each, _LISTS[name]) for each in self.only):
+        if any(_is_in(each, group) for each in self.only for group in _LISTS.get(name, ())):
             return True
         return not self.only or any(_is_in(name, each) for each in self.only)
 
@@ -195,6 +199,12 @@ class Suite:
         for result in self.results[self._shown :]:
             self._shown += 1
             self._on_result(result, self._total)
+
+
+def _check_of_kernel(name: str) -> Check:
+    if name.startswith("kernels.basic."):
+        return Check(name, name.replace("kernels.basic.", "dipu::"), _BASIC_RULE)
+    return Check(name, name.partition(".")[2], _KERNEL_RULE)
 
 
 def _is_in(name: str, group: str) -> bool:

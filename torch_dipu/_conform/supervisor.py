@@ -8,6 +8,7 @@ The processes write lines of tab-separated fields to the descriptor in _DIPU_CON
     wrong DETAIL FUNCTION RULE      An empty field stands for the check's own.
     differs DETAIL FUNCTION RULE    Wrong, but the process can go on.
     blocked DETAIL                  Untested, and the process has ended.
+    spent DETAIL                    Passed, but the process cannot go on.
     exiting                         Passed, if the process now ends with status 0.
 
 Any other line is a note for the caller. dipu/conform/supervisor.h is the other side.
@@ -26,6 +27,7 @@ from dataclasses import dataclass
 
 FAILURES = ("wrong", "crashed", "hung")
 
+_LAST_WORDS = {"wrong": "wrong", "blocked": "untested", "spent": "passed"}
 _BOARD_BYTES = 16384
 _SLOTS, _SLOT_BYTES = 64, 64
 _START_SECONDS = 600  # For imports, which are no fault of the vendor's.
@@ -176,8 +178,8 @@ class Supervisor:
                 return
             elif kind in ("passed", "absent", "untested", "differs"):
                 yield Result.of(waiting.popleft(), kind.replace("differs", "wrong"), *fields)
-            elif kind in ("wrong", "blocked"):
-                yield Result.of(waiting.popleft(), kind.replace("blocked", "untested"), *fields)
+            elif kind in _LAST_WORDS:
+                yield Result.of(waiting.popleft(), _LAST_WORDS[kind], *fields)
                 return
             elif kind in FAILURES:
                 functions = processes.functions_in_progress()

@@ -31,7 +31,7 @@ def _ballast() -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     return pinned, pinned.cuda(), pinned.cuda()
 
 
-def _deliver_late(tensors: list[torch.Tensor]) -> None:
+def deliver_late(tensors: list[torch.Tensor]) -> None:
     """Zeroes the tensors, and queues the return of their values behind a backlog."""
     storages = [whole_storage(t) for t in tensors if t.is_cuda and t.layout == torch.strided]
     values = [storage.clone() for storage in storages]
@@ -84,7 +84,7 @@ class Trial:
                 results.append(gradients(results[0], (args, kwargs)))
 
         if self.is_late:
-            _deliver_late(tensors_of((args, kwargs)))
+            deliver_late(tensors_of((args, kwargs)))
         elif with_kernels:  # So that only a late trial fails a kernel that ignores its stream.
             torch.cuda.synchronize()
         _C.use_kernels(with_kernels)

@@ -1,0 +1,1 @@
+"""The checks of the basic set, which dipu/basic_kernels.h defines."""
