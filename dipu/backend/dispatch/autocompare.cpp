@@ -13,6 +13,7 @@
 #include "dipu/backend/base/arguments.h"
 #include "dipu/backend/base/registrar.h"
 #include "dipu/backend/kernels/vendor_kernel.h"
+#include "dipu/backend/launch/composition.h"
 #include "dipu/core/support/text.h"
 
 namespace dipu::backend {
@@ -314,6 +315,12 @@ class CallJudge {
 
 }  // namespace
 
+const OpList& compared_ops() {
+  static const auto* const list =
+      new OpList("DIPU_AUTOCOMPARE_OPS_LIST", ".specified_autocompare_op_list.config");
+  return *list;
+}
+
 bool try_run_compared(const c10::OperatorHandle& op, Stack& stack,
                       c10::function_ref<bool()> attempt,
                       c10::function_ref<void(Stack&)> reference) {
@@ -321,6 +328,8 @@ bool try_run_compared(const c10::OperatorHandle& op, Stack& stack,
   if (op.hasTag(at::Tag::nondeterministic_seeded) || KernelsOff::is_active()) {
     return attempt();
   }
+  // A composed op is compared whole. Its basic kernels have no fallback to compare with.
+  if (this_composition.op != nullptr) return attempt();
   const Stack arguments = torch::jit::last(stack, op.schema().arguments().size()).vec();
   Stack copies = copies_of(arguments);
   if (!attempt()) return false;

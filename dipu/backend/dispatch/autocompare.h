@@ -4,7 +4,12 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/util/FunctionRef.h>
 
+#include "dipu/core/settings/op_list.h"
+
 namespace dipu::backend {
+
+// The kernels and composed ops that the user wants compared.
+const OpList& compared_ops();
 
 // Calls `attempt`, which is a step's `try_run` on `stack`. If the step takes the call, `reference`
 // makes it again on copies and without kernels, in float64 unless the dtype is part of the op's

@@ -1,5 +1,7 @@
 // Computes an op from other ops, where a fallback would have to cross the link.
+#include "dipu/backend/base/registrar.h"
 #include "dipu/backend/composed/composer.h"
+#include "dipu/backend/dispatch/autocompare.h"
 #include "dipu/backend/dispatch/steps.h"
 #include "dipu/backend/kernels/operands.h"
 #include "dipu/backend/kernels/structured.h"
@@ -63,6 +65,8 @@ void add_composed_step(Route& route) {
   if (!is_atens || is_read || (!is_basic_copy && !ends_in_fallback(route))) return;
   if (is_structured(route.op)) prepare_to_plan(route.op);
   route.steps.push_back(std::make_unique<ComposedStep>(route));
+  // A comparison makes copies of its own.
+  route.steps.back()->is_compared = !is_basic_copy && compared_ops().has(bare_name_of(route.op));
 }
 
 }  // namespace dipu::backend

@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "dipu/backend/base/registrar.h"
+#include "dipu/backend/dispatch/autocompare.h"
 #include "dipu/backend/dispatch/steps.h"
 #include "dipu/backend/dispatch/typed_entry.h"
 #include "dipu/backend/dispatch/typed_lists.h"
@@ -114,7 +115,7 @@ struct KernelChoices {
   };
 
   KernelChoices() {
-    const OpList compared("DIPU_AUTOCOMPARE_OPS_LIST", ".specified_autocompare_op_list.config");
+    const OpList& compared = compared_ops();
     for (const VendorKernel& kernel : vendor_kernels()) {
       const Planners& planners = kept.emplace_back(planners_of(kernel));
       if (planners.empty()) {

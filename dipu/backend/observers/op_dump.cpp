@@ -4,6 +4,7 @@
 
 #include <sstream>
 
+#include "dipu/backend/launch/composition.h"
 #include "dipu/backend/observers/operand_values.h"
 #include "dipu/core/formats/layout.h"
 #include "dipu/core/support/text.h"
@@ -42,6 +43,9 @@ class OpDump final : public LaunchHook {
     std::ostringstream text;
     text << kind_name(launch.kind) << ' ' << launch.op.operator_name() << " on device "
          << launch.stream->device().index() << ", stream " << launch.stream->id();
+    if (this_composition.op != nullptr) {
+      text << ", composing " << this_composition.op->operator_name();
+    }
     if (level_ >= kArgumentsLevel) print_arguments(text, launch);
     notice(text.str());
     run();
