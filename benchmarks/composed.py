@@ -46,7 +46,9 @@ def direct_call(launch: dict[str, Any]) -> Callable[[], object]:
     tensors = {}
     for each in launch["operands"]:
         options = {"dtype": each["dtype"], "device": each["device"]}
-        span = 1 + sum((n - 1) * step for n, step in zip(each["sizes"], each["strides"], strict=True))
+        span = 1 + sum(
+            (n - 1) * step for n, step in zip(each["sizes"], each["strides"], strict=True)
+        )
         zeros = torch.zeros(span, **options)
         tensors[each["argument"]] = zeros.as_strided(each["sizes"], each["strides"])
     words = {"True": True, "False": False, "None": None}

@@ -73,7 +73,9 @@ def test_dump_names_the_whole_op_and_autocompare_judges_it(capfd):
     x.add(x, alpha=5)
     out, err = capfd.readouterr()
     assert err.count("kernel dipu::binary on device 0, stream 0, composing aten::add.Tensor") == 2
-    verdicts = [f"autocompare:\tadd.Tensor {each}: allclose" for each in ("result", "self", "other")]
+    verdicts = [
+        f"autocompare:\tadd.Tensor {each}: allclose" for each in ("result", "self", "other")
+    ]
     assert out.splitlines() == verdicts
 
 

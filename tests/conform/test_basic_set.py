@@ -1,4 +1,4 @@
-"""`dipu conform` on the basic set that `dipu new-vendor --kernels` writes: whole, broken or short."""
+"""`dipu conform` on the basic set of `dipu new-vendor --kernels`: whole, broken or short."""
 
 import shutil
 
@@ -24,7 +24,7 @@ FLAWS = {
     "compare": ("binary.c", "[kUnordered] = true, ", "", "nan"),
     "random_bits": ("random.c", "(uint32_t)offset,", "0,", "the next call gives related bits"),
     "arg_reduce": ("ordering.c", "key > greatest", "key >= greatest", "values are"),
-    "arg_sort": ("ordering.c", "isnan(value.real)) return INT64_MAX", "isnan(value.real)) return 0", "extremes"),
+    "arg_sort": ("ordering.c", "return INT64_MAX", "return 0", "extremes"),
     "scan": ("reductions.c", "*total = sum;", "*total = (float)sum, *lost = 0;", "dipu::scan("),
     "gather": ("indexing.c", "index < 0 || index >= size", "index >= size", "index -1 for a size"),
     "matmul": ("matmul.c", "column * strides[2], strides[2]", "column, 1", "transposed"),
@@ -94,4 +94,7 @@ def test_command_names_the_missing_kernel_that_brings_the_most():
 @pytest.mark.slow
 def test_vendor_with_no_kernel_is_told_to_start_with_the_copy(tmp_path):
     status, findings, _ = conform(build_vendor(tmp_path), "--only", "basic_set")
-    assert (status, [row["kernel"] for row in findings["next_basic_kernels"]]) == (0, ["dipu::copy"])
+    assert (status, [row["kernel"] for row in findings["next_basic_kernels"]]) == (
+        0,
+        ["dipu::copy"],
+    )

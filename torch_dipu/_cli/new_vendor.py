@@ -27,8 +27,8 @@ _ADDED_FOR_KERNELS = [
         "README.md",
         "where dipu is not installed.\n",
         "\nThe rest of `src/` is the basic set of `include/dipu/basic_kernels.h`, from which dipu "
-        "composes\nPyTorch's other ops on the device. `src/kernels.c` lists them. Each is a loop on "
-        "the CPU, to be\nreplaced with the chip's call where it says `Driver:`.\n",
+        "composes\nPyTorch's other ops on the device. `src/kernels.c` lists them. Each is a loop "
+        "on the CPU, to be\nreplaced with the chip's call where it says `Driver:`.\n",
     ),
 ]
 

@@ -77,6 +77,14 @@ def _tell_ranking(fallbacks: FallbackReport, kernel_checks: Collection[str]) -> 
         tell("fallback", json.dumps(row))
 
 
+def _tell_savings(report: FallbackReport) -> None:
+    for name, cost in report.composed.items():
+        if cost.saving > 0 and (found := find_op(name)):
+            op = form_to_list(found)
+            row = {"op": op.name(), "schema": str(op._schema), "saving": cost.saving}
+            tell("composed", json.dumps(row | cost._asdict()))
+
+
 def check_training(kernel_checks: Collection[str]) -> str:
     torch.manual_seed(0)
     model, tokens = transformer(words=1024, width=192), torch.randint(1024, (2, 129))
@@ -89,6 +97,7 @@ def check_training(kernel_checks: Collection[str]) -> str:
         if not math.isclose(loss, expected := on_cpu(), rel_tol=1e-3):
             raise VerdictError("wrong", f"the loss of step {step} is {loss}, not {expected}")
     _tell_ranking(fallbacks, kernel_checks)
+    _tell_savings(fallbacks)
     composed = sum(cost.calls for cost in fallbacks.composed.values())
     rest = f", and {composed} were composed on the device" if composed else ""
     return f"{fallbacks.total.calls} calls of a step fell back to the CPU{rest}"

@@ -73,6 +73,7 @@ def findings_of(suite: Suite) -> dict[str, Any]:
         "next_groups": [group for group in _GAINS if by_group.get(group) == {"absent"}],
         "next_basic_kernels": [json.loads(text) for (text,) in suite.supervisor.notes("basic")],
         "next_kernels": [json.loads(text) for (text,) in suite.supervisor.notes("fallback")],
+        "composed": [json.loads(text) for (text,) in suite.supervisor.notes("composed")],
         "output": list(suite.supervisor.output),
         "info": suite.info,
     }
@@ -121,3 +122,6 @@ def conclusion(findings: dict[str, Any], passed_over: str) -> Iterator[str]:
         for op in findings["next_kernels"]:
             note = " (its kernel declined)" if op["has_kernel"] else ""
             yield f"  {op['share']:4.0%}  {op['schema']}{note}"
+    if findings["composed"]:
+        yield "\nComposed ops, by the launches that a kernel would save in a transformer's step:"
+        yield from (f"  {op['saving']:4}  {op['schema']}" for op in findings["composed"])

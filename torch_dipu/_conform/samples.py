@@ -26,7 +26,14 @@ from torch_dipu._conform.overloads import (
     out_names,
     stem_of,
 )
-from torch_dipu._conform.trees import Arguments, Copier, described, gradients, map_tensors, tensors_of
+from torch_dipu._conform.trees import (
+    Arguments,
+    Copier,
+    described,
+    gradients,
+    map_tensors,
+    tensors_of,
+)
 
 _SAMPLES_PER_ENTRY = 150
 _SAMPLES_SCANNED = 2

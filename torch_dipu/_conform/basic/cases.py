@@ -189,7 +189,9 @@ def _totals(kernel: str) -> Iterator[Case]:
         for x, note in _lines(dtype, edges_are_fair=is_exact):
             magnitudes = REFERENCES[kernel](code, wide(x).abs(), None)
             slack = _slack(magnitudes, dtype)
-            yield Case((code, x, out_for(x)), code.name, note, x.shape == _LINES[0], is_exact, slack)
+            yield Case(
+                (code, x, out_for(x)), code.name, note, x.shape == _LINES[0], is_exact, slack
+            )
     for dtype, width in itertools.product(_among(FLOATS), (1, 5)):
         x = torch.full((1, _LONG_SUM, width), 0.1, dtype=dtype)
         exact = wide(x) * torch.arange(1, _LONG_SUM + 1).view(-1, 1)

@@ -198,7 +198,9 @@ def _calls_with_bad_indices(kernel: str) -> Iterator[_Call]:
             if kernel == "gather":
                 yield _Call(kernel, (table, 0, index, row), note)
             else:
-                yield from (_Call(kernel, (c, row, 0, index, table), note) for c in (REPLACE, Binary.ADD))
+                yield from (
+                    _Call(kernel, (c, row, 0, index, table), note) for c in (REPLACE, Binary.ADD)
+                )
 
 
 def _check_bounds(kernel: str, summary: str) -> None:
