@@ -1,4 +1,4 @@
-"""Max pooling: plain, adaptive and fractional, and unpooling.
+"""Max pooling: plain, adaptive and fractional.
 
 The kinds differ only in their *coordinates*: for each dimension, an int64 tensor whose last two
 dimensions are the windows and their places. A window that is cut short repeats a place.
@@ -153,17 +153,3 @@ def _fractional_max_pool3d_backward(
 ) -> Tensor:
     require(x.dim() in (4, 5) and list(gradient.shape[-3:]) == counts)
     return finished(_to_maxima(3, gradient, x, places), x.dtype)
-
-
-def _unpool(rank: int, x: Tensor, places: Tensor, sizes: list[int], *settings: list[int]) -> Tensor:
-    require(x.dim() - rank in (1, 2) and 0 not in x.shape[1:])
-    require(places.dtype == torch.int64 and places.shape == x.shape)
-    require(all(len(each) == rank for each in (sizes, *settings)) and min(sizes) > 0)
-    require(not settings or min(settings[0]) > 0)
-    out = x.new_zeros(*x.shape[:-rank], *sizes)
-    out.flatten(-rank).scatter_(-1, places.flatten(-rank), x.flatten(-rank))
-    return out
-
-
-recipe(aten.max_unpool2d, is_modelled=False)(functools.partial(_unpool, 2))
-recipe(aten.max_unpool3d, is_modelled=False)(functools.partial(_unpool, 3))

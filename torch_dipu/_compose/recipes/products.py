@@ -120,10 +120,3 @@ for _rank, _plain, _adding in [(2, aten.mm, aten.addmm), (3, aten.bmm, aten.badd
     recipe(_adding.dtype, is_modelled=False, mixes=True, takes_numbers=True)(
         functools.partial(_add_product_in, _rank)
     )
-
-
-@recipe(aten.linalg_cross, dtypes=NUMBERS)
-def _cross(x: Tensor, y: Tensor, dim: int) -> Tensor:
-    _require_one_dtype(x, y)
-    x, y = torch.cat([x, x], dim), torch.cat([y, y], dim)
-    return x.narrow(dim, 1, 3) * y.narrow(dim, 2, 3) - x.narrow(dim, 2, 3) * y.narrow(dim, 1, 3)
