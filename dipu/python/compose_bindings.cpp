@@ -134,7 +134,9 @@ class PythonRecipes final : public backend::RecipeBook {
 
 void bind_compose(py::module_& module) {
   backend::recipe_book = new PythonRecipes;
-  module.def("number_tensor", backend::number_tensor);
+  module.def("number_tensor", [](const py::handle& number) {
+    return backend::number_tensor(torch::jit::toIValue(number, c10::NumberType::get()).toScalar());
+  });
   module.def("may_give_up_recipe", [] { return backend::this_composition.may_give_up; });
   module.def("forget_plans", backend::forget_plans);
   module.def("planned_parts_of", [](const std::string& name) {
