@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import platform
 import sys
 from collections.abc import Iterator
@@ -38,6 +39,8 @@ def _info(options: argparse.Namespace) -> int:
             options.refuse(f"argument --json: not allowed with argument --{options.folder}-dir")
         print(built_folder() / options.folder)
         return 0
+    if options.op is not None:  # Making a sample call takes fallbacks, which are not the user's.
+        os.environ.update(DIPU_ON_FALLBACK="SILENT", DIPU_DUMP_OP_ARGS="")
     report = gather()
     lines = _lines(report)
     if options.ops or options.op is not None:
@@ -60,6 +63,7 @@ def _routes_report(found: dict[str, Any], op: str | None) -> tuple[dict[str, Any
             report["counts"] = routes.route_counts()
             return report, routes.count_lines(report["counts"])
         report["routes"] = routes.routes_named(op)
+        routes.add_samples(report["routes"])
         return report, routes.route_lines(report["routes"])
     except ValueError as error:
         return report | {"error": str(error)}, iter(())
@@ -88,6 +92,7 @@ def gather() -> dict[str, Any]:
         "devices": [],
         "affinity": [],
         "settings": {},
+        "vendor_settings": [],
         "error": None,
     }
     try:
@@ -110,10 +115,17 @@ def _investigate(report: dict[str, Any]) -> None:
     from torch_dipu._runtime.vendors import select_vendor
     from torch_dipu._startup import start
 
-    report["settings"] = {
-        row["name"]: {"value": row["value"], "is_set": row["is_set"]} for row in _C.settings()
-    }
     selection = select_vendor()
+    rows = _C.settings()
+    report["settings"] = {
+        row["name"]: {"value": row["value"], "is_set": row["is_set"]} for row in rows
+    }
+    if selection.chosen and selection.chosen.vendor:
+        report["vendor_settings"] = [
+            {"name": row["name"], "takes": row["type"], "description": row["meaning"]}
+            for row in rows
+            if row["name"] in selection.chosen.vendor.setting_names
+        ]
     report["vendors"] = [
         {"name": c.name, "path": c.path, "chosen": c is selection.chosen, "reason": c.reason}
         for c in selection.candidates
@@ -146,6 +158,10 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         "CPU affinity": [_affinity_line(report["device_type"], a) for a in report["affinity"]],
         "Settings": [_setting_line(name, **state) for name, state in report["settings"].items()],
     }
+    if report["vendor_settings"]:
+        sections["What the chosen vendor's settings mean"] = [
+            "{name} ({takes}): {description}".format(**row) for row in report["vendor_settings"]
+        ]
     for title, lines in sections.items():
         yield f"\n{title}"
         yield from (f"  {line}" for line in lines or ["none"])

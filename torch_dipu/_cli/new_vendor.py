@@ -27,8 +27,8 @@ _ADDED_FOR_KERNELS = [
         "README.md",
         "where dipu is not installed.\n",
         "\nThe rest of `src/` is the basic set of `include/dipu/basic_kernels.h`, from which dipu "
-        "composes\nPyTorch's other ops on the device. `src/kernels.c` lists them. Each is a loop on "
-        "the CPU, to be\nreplaced with the chip's call where it says `Driver:`.\n",
+        "composes\nPyTorch's other ops on the device. `src/kernels.c` lists them. Each is a loop "
+        "on the CPU, to be\nreplaced with the chip's call where it says `Driver:`.\n",
     ),
 ]
 
@@ -89,6 +89,7 @@ def _files(name: str, built: Path) -> dict[str, bytes]:
     for source in sorted([*_TEMPLATE.rglob("*.in"), *_TEMPLATE.glob("src/*.c")]):
         place = source.relative_to(_TEMPLATE).as_posix().removesuffix(".in")
         text = source.read_bytes().replace(b"@NAME@", name.encode())
+        text = text.replace(b"@CAPITALS@", name.upper().replace("-", "_").encode())
         place = place.replace("package/", f"python/{package}/")
         files[place] = text.replace(b"@PACKAGE@", package.encode())
     return files

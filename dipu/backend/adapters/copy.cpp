@@ -1,15 +1,19 @@
+#include <ATen/ExpandUtils.h>
 #include <ATen/TensorIterator.h>
+#include <ATen/ops/_neg_view.h>
 #include <ATen/ops/copy_native.h>
+#include <ATen/ops/view_as_real.h>
 
 #include "dipu/backend/adapters/adapter.h"
 #include "dipu/backend/adapters/copy_runs.h"
 #include "dipu/backend/base/identity.h"
 #include "dipu/backend/base/recorder.h"
 #include "dipu/backend/fallback/tensor_mirrors.h"
+#include "dipu/backend/kernels/vendor_kernel.h"
 #include "dipu/backend/launch/composition.h"
 #include "dipu/backend/launch/launch.h"
 #include "dipu/backend/memory/allocator_bridge.h"
-#include "dipu/core/runtime/peer_routes.h"
+#include "dipu/core/runtime/peer_paths.h"
 #include "dipu/core/runtime/transfer.h"
 #include "dipu/core/runtime/wait_purpose.h"
 
@@ -61,7 +65,7 @@ void copy_across_devices(const Tensor& to, const Tensor& from, Stream& source_st
   Stream& destination_stream = current_stream_at(to.device().index());
   if (const std::optional<CopyRuns> runs = CopyRuns::between(to, from)) {
     return runs->for_each([&](void* destination, const void* source, size_t bytes) {
-      peer_routes().copy(destination_stream, destination, source_stream, source, bytes);
+      peer_paths().copy(destination_stream, destination, source_stream, source, bytes);
     });
   }
   // On CUDA the copy is one piece of work that both streams wait for, and that waits for both.
@@ -84,11 +88,40 @@ void run_copy(const Tensor& to, const Tensor& from, Stream& stream, bool non_blo
     // ATen's copy costs more to start, and uses threads only above this.
     const bool suits_aten = is_the_cpu && to.numel() > at::internal::GRAIN_SIZE;
     suits_aten ? copy_on_cpu(to, from, stream) : copy_within_device(to, from, stream);
-  } else if (is_the_cpu && peer_routes().are_peers(device, device_at(to.device().index()))) {
+  } else if (is_the_cpu && peer_paths().are_peers(device, device_at(to.device().index()))) {
     copy_on_cpu(to, from, stream);
   } else {
     copy_across_devices(to, from, stream);
   }
+}
+
+Tensor parts_as_stored(const Tensor& complex) {
+  return at::view_as_real(complex.is_conj() ? complex.conj() : complex);
+}
+
+// A vendor's kernels see neither complex dtypes nor lazy signs, but they can copy the real parts.
+bool try_copy_as_real(const Tensor& to, const Tensor& from) {
+  static const bool has_copy_kernel = has_kernel_for("aten::copy_") || has_kernel_for("dipu::copy");
+  const bool is_plain_and_real = !to.is_complex() && !from.is_neg();
+  if (is_plain_and_real || to.is_neg() || to.device() != from.device() || from.is_quantized() ||
+      !at::is_expandable_to(from.sizes(), to.sizes()) || !has_copy_kernel ||
+      device_at(to.device().index()).is_host_addressable() || CopyRuns::between(to, from)) {
+    return false;
+  }
+  if (from.is_neg()) {
+    if (to.dtype() != from.dtype()) return false;
+    to.copy_(at::_neg_view(from)).neg_();
+    return true;
+  }
+  const Tensor parts = parts_as_stored(to);
+  if (from.is_complex()) {
+    parts.copy_(parts_as_stored(from));
+    if (to.is_conj() != from.is_conj()) parts.select(-1, 1).neg_();
+  } else {
+    parts.select(-1, 0).copy_(from);
+    parts.select(-1, 1).zero_();
+  }
+  return true;
 }
 
 Tensor& copy(Tensor& self, const Tensor& source, bool non_blocking) {
@@ -100,6 +133,7 @@ Tensor& copy(Tensor& self, const Tensor& source, bool non_blocking) {
                 "dipu cannot copy between ", source.device(), " and ", self.device(),
                 ". Copy to the CPU first.");
   }
+  if (try_copy_as_real(self, source)) return self;
   if (is_any_capturing() && recorder().try_record_copy(self, source, non_blocking)) return self;
   Stream& stream = current_stream_at((source.is_cpu() ? self : source).device().index());
   const auto describe = [&] {

@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "dipu/backend/base/registrar.h"
+#include "dipu/backend/dispatch/autocompare.h"
 #include "dipu/backend/dispatch/steps.h"
 #include "dipu/backend/dispatch/typed_entry.h"
 #include "dipu/backend/dispatch/typed_lists.h"
@@ -114,7 +115,7 @@ struct KernelChoices {
   };
 
   KernelChoices() {
-    const OpList compared("DIPU_AUTOCOMPARE_OPS_LIST", ".specified_autocompare_op_list.config");
+    const OpList& compared = compared_ops();
     for (const VendorKernel& kernel : vendor_kernels()) {
       const Planners& planners = kept.emplace_back(planners_of(kernel));
       if (planners.empty()) {
@@ -156,8 +157,7 @@ void add_kernel_steps(Route& route) {
   if (first_meets_device && !choices->forced.is_empty()) {
     route.is_forced = choices->passed_by.contains(op) || choices->forced.has(bare_name_of(op));
     route.parts_lose_kernels = !choices->by_op.empty() && is_made_of_others(op) &&
-                               op.schema().name().starts_with("aten::") &&
-                               route.is_forced;
+                               op.schema().name().starts_with("aten::") && route.is_forced;
   }
   const auto found = choices->by_op.find(op);
   if (found == choices->by_op.end()) return;
