@@ -157,8 +157,10 @@ def _negative_log_likelihood_backward(
     is_for_each = reduction == _NONE and x.dim() > 1
     require(gradient.shape == target.shape if is_for_each else gradient.numel() == 1)
     share = -wide(gradient.unsqueeze(dim) if is_for_each else gradient.view(()))
-    if reduction == _MEAN:  # A 16-bit total was rounded, or has overflowed.
-        share /= total_weight.view(()) if total_weight.dtype == weights.dtype else weights.sum()
+    if reduction == _MEAN:
+        total = wide(total_weight).view(())
+        may_overflow = total_weight.dtype == torch.float16
+        share /= torch.where(total.isinf(), weights.sum(), total) if may_overflow else total
     slopes = choose(counts, weights.mul_(share), 0)
     return x.new_zeros(x.shape).scatter_(dim, classes, slopes.to(x.dtype))
 
