@@ -6,8 +6,8 @@
 
 #include "dipu/backend/launch/composition.h"
 #include "dipu/backend/observers/operand_values.h"
-#include "dipu/core/formats/layout.h"
 #include "dipu/core/support/text.h"
+#include "dipu/core/tiling/layout.h"
 
 namespace dipu::backend {
 namespace {
