@@ -16,6 +16,7 @@ static const DipuKernel* const kKernels[] = {
     KERNEL(DIPU_BINARY_SCHEMA, run_binary),
     KERNEL(DIPU_COMPARE_SCHEMA, run_compare),
     KERNEL(DIPU_RANDOM_BITS_SCHEMA, run_random_bits),
+
     /* Along one dimension. */
     KERNEL(DIPU_REDUCE_SCHEMA, run_reduce),
     KERNEL(DIPU_ARG_REDUCE_SCHEMA, run_arg_reduce),
@@ -28,6 +29,7 @@ static const DipuKernel* const kKernels[] = {
 
     /* Products. */
     KERNEL(DIPU_MATMUL_SCHEMA, run_matmul),
+
     /* More kernels go here. */
 };
 

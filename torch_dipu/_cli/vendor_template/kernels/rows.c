@@ -34,8 +34,8 @@ static uint16_t to_float16(float value) {
 }
 
 #define AT(type) (*(type*)element(row, i))
-#define FOR_EACH(statement)                      \
-  for (int64_t i = 0; i < count; ++i) statement; \
+#define FOR_EACH(action)                        \
+  for (int64_t i = 0; i < count; ++i) (action); \
   return
 
 void load(Row row, int64_t count, Value* values) {
