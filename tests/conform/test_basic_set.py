@@ -15,18 +15,19 @@ from torch_dipu._conform.basic.missing import rank
 from torch_dipu._conform.basic.references import REFERENCES
 from torch_dipu._conform.events import VerdictError
 
+GATHERS_CHECK = "table, dim, places, error);\n    if (status != DIPU_OK) return status;"
 # By kernel: a file of the template, a text in it, what replaces that, and words of the verdict.
 FLAWS = {
     "copy": ("rows.c", "(bits + 0x7fff + (bits >> 16 & 1)) >> 16", "bits >> 16", "bfloat16[3"),
     "iota": ("copies.c", "i < out->sizes[0]", "i < (out->sizes[0] | 3)", "writes only its results"),
-    "unary": ("unary.c", "= expm1,", "= exp,", "Unary.EXPM1"),
+    "unary": ("unary.c", "= expm1,", "= exp,", "unary(EXPM1, float32["),
     "binary": ("binary.c", "is_narrow(x->dtype) ? DIPU_FLOAT32 : x->dtype", "x->dtype", "16[3"),
     "compare": ("binary.c", "[kUnordered] = true, ", "", "nan"),
     "random_bits": ("random.c", "(uint32_t)offset,", "0,", "the next call gives related bits"),
     "arg_reduce": ("ordering.c", "key > greatest", "key >= greatest", "values are"),
     "arg_sort": ("ordering.c", "return INT64_MAX", "return 0", "extremes"),
     "scan": ("reductions.c", "*total = sum;", "*total = (float)sum, *lost = 0;", "dipu::scan("),
-    "gather": ("indexing.c", "index < 0 || index >= size", "index >= size", "index -1 for a size"),
+    "gather": ("indexing.c", GATHERS_CHECK, GATHERS_CHECK.replace("status;", "DIPU_OK;"), "no error"),
     "matmul": ("matmul.c", "column * strides[2], strides[2]", "column, 1", "transposed"),
 }  # fmt: skip
 
@@ -65,7 +66,8 @@ def test_each_broken_kernel_is_named_and_a_declined_code_is_absent(tmp_path):
         found = checks[f"kernels.basic.{kernel}"]
         assert (found["function"], found["status"]) == (f"dipu::{kernel}", "wrong"), found
         assert words in found["rule"] + found["detail"]
-    assert checks["kernels.basic.where"]["status"] == "passed"
+    scatter = checks["kernels.basic.scatter"]
+    assert scatter["status"] == "passed" and scatter["detail"].endswith("absent: MUL, MAX, MIN")
 
 
 @under(BASIC.but(BASIC_LACKS="unary matmul iota", DIPU_ON_FALLBACK="SILENT"))

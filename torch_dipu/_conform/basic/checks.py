@@ -1,6 +1,7 @@
 """One basic kernel, against its reference. No other kernel runs, so none shares the blame."""
 
 import contextlib
+import enum
 import functools
 import math
 import zlib
@@ -37,7 +38,8 @@ class _Call:
     def __init__(self, kernel: str, arguments: _Arguments, note: str) -> None:
         self._op = getattr(torch.ops.dipu, kernel).default
         self._before = arguments
-        self.text = f"dipu::{kernel}({described((arguments, {}))}) {note}".strip()
+        named = tuple(each.name if isinstance(each, enum.Enum) else each for each in arguments)
+        self.text = f"dipu::{kernel}({described((named, {}))}) {note}".strip()
         tell("doing", f"running {self.text}")
         self._given = Copier("cuda")(arguments)
 
