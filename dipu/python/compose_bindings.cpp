@@ -137,6 +137,12 @@ void bind_compose(py::module_& module) {
   module.def("number_tensor", [](const py::handle& number) {
     return backend::number_tensor(torch::jit::toIValue(number, c10::NumberType::get()).toScalar());
   });
+  // Through `torch.ops`, the result would become a Python float, and so a constant of the plan.
+  module.def("calculate", [](const at::Tensor& x, const std::string& sign, const at::Tensor& y) {
+    Stack stack = {x, sign, y};
+    backend::find_op("dipu::calculate").value().callBoxed(stack);
+    return stack.back().toTensor();
+  });
   module.def("may_give_up_recipe", [] { return backend::this_composition.may_give_up; });
   module.def("forget_plans", backend::forget_plans);
   module.def("planned_parts_of", [](const std::string& name) {

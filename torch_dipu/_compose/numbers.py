@@ -43,7 +43,7 @@ def as_tensor(number: Number) -> Tensor:
 
 def calculate(x: Number, sign: Literal["+", "-", "*", "/", "**"], y: Number) -> Number:
     """Arithmetic on numbers in float64. ATen's own would round to the default dtype."""
-    return torch.ops.dipu.calculate(as_tensor(x), sign, as_tensor(y))
+    return _C.calculate(as_tensor(x), sign, as_tensor(y))
 
 
 def fits(number: Number, dtype: torch.dtype) -> bool:
