@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from torch_dipu._compose import forms
-from torch_dipu._compose.book import NARROW, require
+from torch_dipu._compose.book import NARROW, REAL, require
 from torch_dipu._compose.numbers import Number
 
 INDEX_DTYPES = frozenset({torch.int32, torch.int64})
+MOVABLE = REAL | {torch.complex64, torch.complex128}
 
 
 def dim_of(x: Tensor, dim: int) -> int:
@@ -60,6 +61,11 @@ def cut_to(shape: Sequence[int], x: Tensor, but_along: int | None = None) -> Ten
         if dim != but_along:
             x = x.narrow(dim, 0, size)
     return x
+
+
+def for_both_parts(index: Tensor) -> Tensor:
+    """The same index, for a complex table that is viewed as real."""
+    return index.unsqueeze(-1).expand(*index.shape, 2)
 
 
 def wrapped(index: Tensor, size: int) -> Tensor:

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from torch_dipu._compose import basic, places
-from torch_dipu._compose.book import REAL, recipe, require
-from torch_dipu._compose.places import INDEX_DTYPES, dim_of, with_a_dim
+from torch_dipu._compose.book import recipe, require
+from torch_dipu._compose.places import INDEX_DTYPES, MOVABLE, dim_of, with_a_dim
 
 aten = torch.ops.aten
-_reading = functools.partial(recipe, dtypes=REAL, widens=False)
+_reading = functools.partial(recipe, dtypes=MOVABLE, widens=False)
 _Indices = list[Tensor | None]
 
 
@@ -19,7 +19,11 @@ _Indices = list[Tensor | None]
 def _gather(table: Tensor, dim: int, index: Tensor, has_sparse_gradient: bool) -> Tensor:
     require(table.numel() > 0)
     wide = with_a_dim(places.unrepeated(index).long().expand(index.shape))
-    return basic.gather(with_a_dim(table), dim_of(table, dim), wide).view(index.shape)
+    dim, table = dim_of(table, dim), with_a_dim(table)
+    if table.is_complex():
+        parts = torch.view_as_real(table).gather(dim, places.for_both_parts(wide))
+        return torch.view_as_complex(parts).view(index.shape)
+    return basic.gather(table, dim, wide).view(index.shape)
 
 
 @_reading(aten.index_select, is_modelled=False)
@@ -137,7 +141,7 @@ def _as_one_mask(table: Tensor, indices: _Indices) -> Tensor | None:
     return mask[(..., *[None] * (table.dim() - end))]
 
 
-@recipe(aten._index_put_impl_, dtypes=REAL)
+@recipe(aten._index_put_impl_, dtypes=MOVABLE)
 def _index_put(
     table: Tensor, indices: _Indices, values: Tensor, accumulates: bool, is_unsafe: bool
 ) -> None:

@@ -7,11 +7,11 @@ from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
 from torch_dipu._compose import forms, places
-from torch_dipu._compose.book import NUMBERS, REAL, recipe, require
-from torch_dipu._compose.places import dim_of, resized
+from torch_dipu._compose.book import NUMBERS, recipe, require
+from torch_dipu._compose.places import MOVABLE, dim_of, resized
 
 aten = torch.ops.aten
-_moving = functools.partial(recipe, dtypes=REAL, widens=False)
+_moving = functools.partial(recipe, dtypes=MOVABLE, widens=False)
 
 
 @_moving(aten.cat, mixes=True, fills=True)

@@ -14,10 +14,10 @@ from torch_dipu._compose import basic, places
 from torch_dipu._compose.basic import Binary
 from torch_dipu._compose.book import NARROW, NUMBERS, REAL, recipe, require
 from torch_dipu._compose.numbers import Number, equals, fits, is_on_cpu, peek
-from torch_dipu._compose.places import INDEX_DTYPES, dim_of, filled, resized, with_a_dim
+from torch_dipu._compose.places import INDEX_DTYPES, MOVABLE, dim_of, filled, resized, with_a_dim
 
 aten = torch.ops.aten
-_writing = functools.partial(recipe, dtypes=REAL)
+_writing = functools.partial(recipe, dtypes=MOVABLE)
 # As `scatter_` takes them: the table, the dimension, the index and the values.
 _Scattering = tuple[Tensor, int, Tensor, Tensor]
 _Combine = Callable[[Tensor, int, Tensor, Tensor, str], None]
@@ -50,7 +50,11 @@ def _by_slice(table: Tensor, dim: int, index: Tensor, values: Tensor) -> _Scatte
 @_writing(aten.scatter_.src)
 def _scatter(table: Tensor, dim: int, index: Tensor, values: Tensor) -> None:
     table, dim, index, values = _by_element(table, dim, index, values)
-    basic.scatter(basic.REPLACE, values, dim, index, table)
+    if table.is_complex():
+        table, values = map(torch.view_as_real, (table, values))
+        table.scatter_(dim, places.for_both_parts(index), values)
+    else:
+        basic.scatter(basic.REPLACE, values, dim, index, table)
 
 
 @_writing(aten.scatter_.value, takes_numbers=True)
@@ -61,7 +65,10 @@ def _scatter_number(table: Tensor, dim: int, index: Tensor, value: Number) -> No
 @_writing(aten.scatter_add_)
 def _scatter_add(table: Tensor, dim: int, index: Tensor, values: Tensor) -> None:
     table, dim, index, values = _by_element(table, dim, index, values)
-    if table.dtype in NARROW:
+    if table.is_complex():
+        table, values = map(torch.view_as_real, (table, values))
+        table.scatter_add_(dim, places.for_both_parts(index), values)
+    elif table.dtype in NARROW:
         places.accumulate(table, dim, index, values)
     else:
         basic.scatter(Binary.ADD, values, dim, index, table)
@@ -126,7 +133,7 @@ def _scatter_reduce(
 
 
 for _combine in (_combine_by_kernel, _combine_by_sorting):
-    _writing(aten.scatter_reduce_.two)(functools.partial(_scatter_reduce, _combine))
+    recipe(aten.scatter_reduce_.two, dtypes=REAL)(functools.partial(_scatter_reduce, _combine))
 
 
 @_writing(aten.scatter_.reduce)
@@ -145,7 +152,7 @@ def _index_add(table: Tensor, dim: int, index: Tensor, values: Tensor, alpha: Nu
     require(table.dim() == values.dim())
     table, dim, index, values = _by_slice(table, dim, index, values)
     if not equals(alpha, 1):
-        require(fits(alpha, table.dtype))
+        require(fits(alpha, table.dtype.to_real()))
         values = values.to(places.wide_dtype(table))
         values = values * (alpha if table.is_floating_point() else filled(table, alpha))
     places.accumulate(table, dim, index, values)
