@@ -208,6 +208,7 @@ def _call_scatter_reduce(table: Tensor, *rest: Any) -> None:
     table.scatter_reduce_(*rest[:-1], include_self=rest[-1])
 
 
+# A model would take the memory of a second table, even in a call of the in-place overload.
 for _op, _write in [
     (aten.scatter.src, Tensor.scatter_),
     (aten.scatter.value, _scatter_number),
@@ -219,7 +220,7 @@ for _op, _write in [
     (aten.index_copy, _index_copy),
     (aten.index_reduce, _index_reduce),
 ]:
-    _writing(_op, widens=False, takes_numbers=True)(functools.partial(_on_a_copy, _write))
+    _writing(_op, is_modelled=False, takes_numbers=True)(functools.partial(_on_a_copy, _write))
 
 
 def _unpool(x: Tensor, index: Tensor, sizes: list[int], rank: int) -> Tensor:
