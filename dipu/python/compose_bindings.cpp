@@ -144,6 +144,7 @@ void bind_compose(py::module_& module) {
     return stack.back().toTensor();
   });
   module.def("may_give_up_recipe", [] { return backend::this_composition.may_give_up; });
+  module.def("keep_recipe", [] { backend::this_composition.may_give_up = false; });
   module.def("forget_plans", backend::forget_plans);
   module.def("planned_parts_of", [](const std::string& name) {
     py::list parts;
