@@ -6,6 +6,7 @@ import math
 import torch
 from torch import Tensor
 
+from torch_dipu import _C
 from torch_dipu._compose import basic, places
 from torch_dipu._compose.book import recipe, require
 from torch_dipu._compose.places import INDEX_DTYPES, MOVABLE, dim_of, with_a_dim
@@ -113,6 +114,8 @@ def _as_integers_on_device(table: Tensor, indices: _Indices) -> _Indices:
 def _on_device_of(table: Tensor, x: Tensor) -> Tensor:
     if x.is_cpu and x.dim() == 0:
         return table.new_empty((), dtype=x.dtype).fill_(x)
+    if x.is_cpu:
+        _C.keep_recipe()  # CUDA uploads it too.
     return x.to(table.device)
 
 

@@ -129,7 +129,7 @@ def _scatter_reduce(
         if how == "mean":
             counts = places.tally(places.unrepeated(slots, dim), work.shape[dim], dim)
             counts = counts + 1 if includes_self else counts.clamp(min=1)
-            work.div_(counts, rounding_mode=None if work.is_floating_point() else "floor")
+            work.copy_(work / counts if work.is_floating_point() else work // counts)
 
 
 for _combine in (_combine_by_kernel, _combine_by_sorting):
