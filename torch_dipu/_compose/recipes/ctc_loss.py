@@ -5,7 +5,7 @@ have the sizes (time, batch, states), and hold logarithms.
 """
 
 import math
-from itertools import accumulate
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -21,8 +21,24 @@ _Lengths = list[int] | Tensor
 def _as_list(lengths: _Lengths) -> list[int]:
     if isinstance(lengths, Tensor):
         require(not lengths.is_floating_point())
-        return [int(each) for each in lengths.cpu().view(-1)]
+        return [int(each) for each in lengths.reshape(-1)]
     return lengths
+
+
+def _as_column(lengths: list[int], device: torch.device) -> Tensor:
+    column = torch.empty(len(lengths), 1, dtype=torch.int64, device=device)
+    start = 0
+    for length, run in groupby(lengths):
+        end = start + len(list(run))
+        column[start:end].fill_(length)
+        start = end
+    return column
+
+
+def _keep_no_plan() -> None:
+    """Each batch has other lengths, and its plan would be long and never used again. A recipe that
+    reads a value gets none, and reading the CPU's waits for nothing."""
+    torch.zeros((), device="cpu").item()
 
 
 class _Lattice:
@@ -38,21 +54,19 @@ class _Lattice:
             require(len(targets) == sum(lengths))
         else:
             require(targets.dim() == 2 and len(targets) == batch and targets.shape[1] >= longest)
-        # CUDA's kernel uploads the lengths too.
-        starts = list(accumulate([0, *lengths[:-1]]))
-        uploaded = torch.tensor([times, lengths, starts], device="cpu").to(device)[..., None]
-        self.times, self.steps = uploaded[0], max(times)
+        if len({*times}) > 1 or len({*lengths}) > 1:
+            _keep_no_plan()
+        self.times, self.steps = _as_column(times, device), max(times)
+        ends = _as_column(lengths, device)
         self.states = torch.arange(2 * longest + 1, device=device)
-        self.last_states = 2 * uploaded[1]
+        self.last_states = 2 * ends
         self.labels = self.states.new_full((batch, 2 * longest + 1), blank)
         if longest > 0:
             line = self.states[:longest]
             if targets.dim() == 1:
-                places = (uploaded[2] + line).clamp_max(len(targets) - 1)
+                places = (ends.cumsum(0) - ends + line).clamp_max(len(targets) - 1)
                 targets = targets.index_select(0, places.view(-1)).view(batch, longest)
-            self.labels[:, 1::2].copy_(targets[:, :longest]).masked_fill_(
-                line >= uploaded[1], blank
-            )
+            self.labels[:, 1::2].copy_(targets[:, :longest]).masked_fill_(line >= ends, blank)
         self.emissions = scores.gather(2, self.labels.expand(len(scores), -1, -1))
         self.emissions.masked_fill_(self.states > self.last_states, -math.inf)
 
