@@ -10,8 +10,8 @@ from torch_dipu._compose.numbers import Number, calculate, equals, fits, peek
 from torch_dipu._compose.recipes.formulas import choose, formula, polynomial, wide, wide_dtype
 
 aten = torch.ops.aten
-# GELU's approximation is x * sigmoid of a cubic with these coefficients.
-_GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
+# GELU's approximation has the tanh of a cubic with these coefficients in place of erf.
+_GELU_LINEAR = math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715 * _GELU_LINEAR
 
 
@@ -68,29 +68,27 @@ def _silu_backward(gradient: Tensor, x: Tensor, *, out: Tensor) -> None:
     torch.mul((1 - gate).mul_(x).add_(1).mul_(gate), gradient, out=out)
 
 
-def _normal_share_below(x: Tensor) -> Tensor:
-    return (x * -math.sqrt(0.5)).erfc_().mul_(0.5)
+def _gelu_curve(x: Tensor, approximate: str) -> Tensor:
+    """From -1 to 1."""
+    require(approximate in ("none", "tanh"))
+    if approximate == "none":
+        return (x * math.sqrt(0.5)).erf_()
+    return polynomial(x, [0, _GELU_LINEAR, 0, _GELU_CUBIC]).tanh_()
 
 
 @formula(aten.gelu)
 def _gelu(x: Tensor, approximate: str, *, out: Tensor) -> None:
-    require(approximate in ("none", "tanh"))
-    if approximate == "none":
-        torch.mul(x, _normal_share_below(x), out=out)
-    else:
-        torch.div(x, polynomial(x, [0, -_GELU_LINEAR, 0, -_GELU_CUBIC]).exp_().add_(1), out=out)
+    torch.mul(x, _gelu_curve(x, approximate).add_(1).mul_(0.5), out=out)
 
 
 @formula(aten.gelu_backward)
 def _gelu_backward(gradient: Tensor, x: Tensor, approximate: str, *, out: Tensor) -> None:
-    require(approximate in ("none", "tanh"))
+    curve = _gelu_curve(x, approximate)
     if approximate == "none":
-        gate = _normal_share_below(x)
-        slope = (x * x).mul_(-0.5).exp_().mul_(1 / math.sqrt(2 * math.pi))
+        slope = (x * x).mul_(-0.5).exp_().mul_(math.sqrt(2 / math.pi))
     else:
-        gate = polynomial(x, [0, _GELU_LINEAR, 0, _GELU_CUBIC]).sigmoid_()
-        slope = aten.sigmoid_backward(polynomial(x, [_GELU_LINEAR, 0, 3 * _GELU_CUBIC]), gate)
-    torch.mul(slope.mul_(x).add_(gate), gradient, out=out)
+        slope = aten.tanh_backward(polynomial(x, [_GELU_LINEAR, 0, 3 * _GELU_CUBIC]), curve)
+    torch.mul(slope.mul_(x).add_(curve.add_(1)).mul_(0.5), gradient, out=out)
 
 
 @formula(aten.mish)
@@ -168,7 +166,9 @@ def _softplus_backward(
 
 @formula(aten.hardtanh, dtypes=NUMBERS, widens=False)
 def _hardtanh(x: Tensor, low: Number, high: Number, *, out: Tensor) -> None:
-    require(x.dtype in FLOATS or all(isinstance(peek(each), int) for each in (low, high)))
+    if x.dtype not in FLOATS:
+        low, high = (int(each) if isinstance(each, float) else each for each in (low, high))
+        require(all(isinstance(peek(each), int) for each in (low, high)))
     if isinstance(low, Tensor) or isinstance(high, Tensor):
         torch.clamp_max(x.clamp_min(low), high, out=out)
     else:

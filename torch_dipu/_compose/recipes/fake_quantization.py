@@ -91,7 +91,7 @@ def _learnable_gradients(
 ) -> tuple[Tensor, Tensor, Tensor]:
     require(gradient.dtype == x.dtype == torch.float32 and gradient.shape == x.shape)
     require(low <= 0 <= high and x.numel() > 0)
-    zero = zero.round().clamp_(low, high)
+    zero = zero.clamp_(low, high)
     levels = _levels(x, scale, zero)
     steps = levels.clamp(low, high).sub_(zero)
     is_inside = (levels >= low) & (levels <= high)
@@ -108,7 +108,8 @@ def _learnable_gradients(
 def _learnable_backward(
     gradient: Tensor, x: Tensor, scale: Tensor, zero: Tensor, low: int, high: int, factor: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    scale, zero = _single(scale[0], x), _single(zero[0], x)
+    # Unlike the forward, PyTorch's kernel rounds a negative zero point towards 0.
+    scale, zero = _single(scale[0], x), (_single(zero[0], x) + 0.5).trunc_()
     return _learnable_gradients(gradient, x, scale, zero, low, high, factor)
 
 
@@ -123,7 +124,7 @@ def _learnable_per_channel_backward(
     high: int,
     factor: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    scale, zero = _by_channel(scale, x, axis), _by_channel(zero, x, axis)
+    scale, zero = _by_channel(scale, x, axis), _by_channel(zero, x, axis).round()
     return _learnable_gradients(gradient, x, scale, zero, low, high, factor)
 
 

@@ -42,7 +42,11 @@ def _log_softmax_backward(
     gradient: Tensor, y: Tensor, dim: int, _dtype: torch.dtype, *, out: Tensor
 ) -> None:
     require(gradient.shape == y.shape and gradient.dtype == y.dtype)
-    torch.sub(gradient, y.exp().mul_(gradient.sum(dim, keepdim=True)), out=out)
+    total, shares = gradient.sum(dim, keepdim=True), y.exp()
+    # For a share near 1 the terms cancel, and there is no fused multiply-add to keep the rest.
+    whole = (shares > 0.5).to(y.dtype)
+    rest = shares.sub_(whole).mul_(total)
+    torch.sub(torch.sub(gradient, whole.mul_(total), out=whole), rest, out=out)
 
 
 @recipe(aten._masked_softmax, is_modelled=False)
