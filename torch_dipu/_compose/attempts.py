@@ -18,6 +18,8 @@ from torch_dipu._compose.mending import mending_recipes
 for _module in pkgutil.iter_modules(recipes.__path__):
     importlib.import_module(f"{recipes.__name__}.{_module.name}")
 
+_STRUCTURED = torch._C.DispatchKey.CompositeExplicitAutogradNonFunctional
+
 # By op: why its latest recipe was given up.
 refusals: dict[str, str] = {}
 
@@ -118,20 +120,28 @@ class Attempt:
             casts = self._is_elementwise() and torch.can_cast(model.dtype, target.dtype)
             require(casts or target.dtype == model.dtype, "this dtype of `out`")
             if target.shape != model.shape:
-                is_read = any(torch._C._is_alias_of(target, each) for each in forms.tensors_in(inputs))
+                is_read = any(
+                    torch._C._is_alias_of(target, each) for each in forms.tensors_in(inputs)
+                )
                 require(not is_in_place and target.numel() == 0 and not is_read, "resizing `out`")
                 target.resize_(model.shape).as_strided_(model.shape, model.stride())
             others = inputs[1:] if is_in_place else inputs
             require(forms.is_usual_target(target, others, self._is_elementwise()), "this overlap")
 
-    def _compute(self, models: list[Any], inputs: list[Any], targets: list[Tensor]) -> tuple[Any, ...]:
+    def _compute(
+        self, models: list[Any], inputs: list[Any], targets: list[Tensor]
+    ) -> tuple[Any, ...]:
         if all(isinstance(model, Tensor) and model.numel() == 0 for model in models):
             return tuple(targets or (forms.new_like(model, self._device()) for model in models))
         given = _widened(inputs) if self.recipe.widens else inputs
         if not self.recipe.fills:
             return _as_tuple(self.recipe.function(*given))
         (model,) = models
-        out = targets[0] if targets and self._may_fill(targets[0], model, inputs) else forms.new_like(model, self._device())
+        out = (
+            targets[0]
+            if targets and self._may_fill(targets[0], model, inputs)
+            else forms.new_like(model, self._device())
+        )
         self.recipe.function(*given, out=out)
         return (out,)
 
@@ -187,9 +197,10 @@ def attempts_for(
         except NotImplementedError as error:
             refusals[name] = f"It has no meta function: {error}"
             continue
-        except torch.OutOfMemoryError:
-            raise
         except Exception as error:
+            # A structured op's checks are the very ones that its CUDA kernel makes.
+            if written_for.has_kernel_for_dispatch_key(_STRUCTURED):
+                raise
             refusals[name] = f"Its meta function refused the call: {error}"
             return None
         given = with_numbers if recipe.takes_numbers else arguments
