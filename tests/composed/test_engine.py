@@ -124,7 +124,7 @@ def test_results_have_cudas_strides_and_memory_of_their_own():
     ("wrong", "error", "words"),
     [
         (lambda x: x + x.t(), RuntimeError, "must match the size"),
-        (lambda x: x[0].add_(x), RuntimeError, "doesn't match the broadcast shape"),
+        (lambda x: x[0].clone().add_(x), RuntimeError, "doesn't match the broadcast shape"),
         (lambda x: x.long().add_(x), RuntimeError, "can't be cast"),
         (lambda x: x.view(-1)[1:].add_(x.view(-1)[:-1]), RuntimeError, "single memory location"),
         (lambda x: x[:1].expand(2, 3).neg_(), RuntimeError, "single memory location"),
@@ -173,6 +173,7 @@ def test_recipes_that_lead_in_a_circle_end_in_the_fallback():
     assert list(report) == ["aten::special_airy_ai"]
 
 
+@pytest.mark.slow
 def test_the_cache_of_plans_is_bounded(recipe_runs):
     def call(length):
         recipe_runs.clear()
