@@ -127,7 +127,9 @@ def _embedding_bag(
     # Padding goes into one more bag, which is dropped.
     bag = owner if padding_row < 0 else owner.masked_fill(indices == padding_row, bags)
     sizes = offsets.new_zeros(len(offsets), dtype=index_dtype)
-    size = sizes[:bags].copy_(places.tally(bag, bags + 1)[:bags]).unsqueeze(1)
+    size = sizes[:bags].unsqueeze(1)
+    if mode != _SUM:  # Nothing reads the sizes of sums.
+        sizes[:bags].copy_(places.tally(bag, bags + 1)[:bags])
     out = table.new_empty(bags, table.shape[1])
     rows = sizes.new_zeros(out.shape if mode == _MAX else 0)
     if mode != _MAX:

@@ -26,7 +26,7 @@ _Combine = Callable[[Tensor, int, Tensor, Tensor, str], None]
 def _by_element(table: Tensor, dim: int, index: Tensor, values: Tensor) -> _Scattering:
     """Checks them as `scatter_` does, and cuts them to the sizes of the index."""
     dim = dim_of(table, dim)
-    require(index.dtype in INDEX_DTYPES and values.dtype == table.dtype)
+    require((index.dtype in INDEX_DTYPES or index.numel() == 0) and values.dtype == table.dtype)
     index, values = (with_a_dim(places.apart_from(table, each)) for each in (index, values))
     table = with_a_dim(table)
     if index.numel() == 0:

@@ -47,7 +47,8 @@ def _ranks_of_rows(rows: Tensor) -> Tensor:
     return ranks.view(-1)
 
 
-def _of_slices(x: Tensor, dim: int, only_neighbours: bool, *wanted: bool) -> _Found:
+def _of_slices(x: Tensor, dim: int, only_neighbours: bool) -> _Found:
+    """Like the CPU's kernel, it gives the inverse and the counts even unasked."""
     require(x.dim() > 0)
     slices = x.movedim(places.dim_of(x, dim), 0)
     require(0 not in slices.shape[1:])
@@ -58,7 +59,7 @@ def _of_slices(x: Tensor, dim: int, only_neighbours: bool, *wanted: bool) -> _Fo
         groups = places.numbered_runs((rows[1:] != rows[:-1]).any(1), 0)
     else:
         groups = _ranks_of_rows(rows)
-    found, inverse, counts = _results(_collect(slices, groups), groups, *wanted)
+    found, inverse, counts = _results(_collect(slices, groups), groups, True, True)
     return found.movedim(0, dim), inverse, counts
 
 
@@ -76,14 +77,14 @@ def _unique_without_counts(x: Tensor, is_sorted: bool, gives_inverse: bool) -> t
 def _consecutive(x: Tensor, gives_inverse: bool, gives_counts: bool, dim: int | None) -> _Found:
     if dim is None or (dim == 0 and x.dim() == 1):
         return _of_elements(x, True, gives_inverse, gives_counts)
-    return _of_slices(x, dim, True, gives_inverse, gives_counts)
+    return _of_slices(x, dim, True)
 
 
 @_counting(aten.unique_dim)
-def _unique_slices(x: Tensor, dim: int, is_sorted: bool, *wanted: bool) -> _Found:
-    return _of_slices(x, dim, False, *wanted)
+def _unique_slices(x: Tensor, dim: int, *_: bool) -> _Found:
+    return _of_slices(x, dim, False)
 
 
 @_counting(aten.unique_dim_consecutive)
-def _consecutive_slices(x: Tensor, dim: int, *wanted: bool) -> _Found:
-    return _of_slices(x, dim, True, *wanted)
+def _consecutive_slices(x: Tensor, dim: int, *_: bool) -> _Found:
+    return _of_slices(x, dim, True)
