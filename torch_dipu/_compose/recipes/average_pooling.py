@@ -20,6 +20,8 @@ from torch_dipu._compose.recipes.windows import (
 )
 
 aten = torch.ops.aten
+# Below it, float32's error cannot carry the quotient of a number and a half past a whole one.
+_LEAST_INEXACT = 1 << 20
 
 
 def pooling_slides(
@@ -109,9 +111,14 @@ for _rank in (2, 3):
 
 def adaptive_bounds(size: int, count: int, device: torch.device) -> tuple[Tensor, Tensor, int]:
     """Where each of `count` windows starts and ends, and the length of the longest."""
+
+    def divided(edges: Tensor, offset: int) -> Tensor:
+        if (size + 1) * count < _LEAST_INEXACT:  # A chip may lack the division of integers.
+            return ((edges.float() + (offset + 0.5)) / count).long()
+        return (edges + offset) // count
+
     edges = torch.arange(0, (count + 1) * size, size, device=device)
-    starts = edges[:-1].div(count, rounding_mode="trunc")
-    ends = (edges[1:] + (count - 1)).div(count, rounding_mode="trunc")
+    starts, ends = divided(edges[:-1], 0), divided(edges[1:], count - 1)
     return starts, ends, -(-(size + count - math.gcd(size, count)) // count)
 
 
