@@ -1,7 +1,8 @@
 """Times warm composed ops on tiny tensors, over the launches of their parts.
 
 The vendor has only the basic set. The parts are the very kernels that the op launches, on tensors
-of the same layouts, each called from Python with its result already allocated.
+of the same layouts, each called from Python with its result already allocated. Times are the
+thread's CPU time.
 Run it from the checkout's root, as `python -m benchmarks.composed`.
 """
 
@@ -10,6 +11,7 @@ import functools
 import importlib
 import os
 import statistics
+import time
 import timeit
 from collections.abc import Callable
 from typing import Any
@@ -81,14 +83,14 @@ def main() -> None:
 
     print(f"{'Op':18}{'Parts':>6}{'Composed':>11}{'Its parts':>11}{'Ratio':>7}")
     for name, statement in STATEMENTS.items():
-        whole = timeit.Timer(statement, globals=names)
+        whole = timeit.Timer(statement, timer=time.thread_time, globals=names)
         launches = _C.launches_of(functools.partial(whole.timeit, 1))
         calls = {f"part{place}": direct_call(each) for place, each in enumerate(launches)}
-        parts = timeit.Timer("; ".join(f"{each}()" for each in calls), globals=calls)
+        parts = timeit.Timer("(); ".join([*calls, ""]), timer=time.thread_time, globals=calls)
         times = [(seconds(whole), seconds(parts)) for _ in range(rounds)]
         composed, direct = (statistics.median(each) * 1e6 for each in zip(*times, strict=True))
         ratio = statistics.median(ours / theirs for ours, theirs in times)
-        print(f"{name:18}{len(calls):6}{composed:8.2f} us{direct:8.2f} us{ratio:7.2f}")
+        print(f"{name:18}{len(launches):6}{composed:8.2f} us{direct:8.2f} us{ratio:7.2f}")
 
 
 if __name__ == "__main__":

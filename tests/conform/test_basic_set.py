@@ -15,10 +15,10 @@ from torch_dipu._conform.basic.missing import rank
 from torch_dipu._conform.basic.references import REFERENCES
 from torch_dipu._conform.events import VerdictError
 
-GATHERS_CHECK = "table, dim, places, error);\n    if (status != DIPU_OK) return status;"
+BOUNDS = "table, dim, places, error);\n    if (status != DIPU_OK) return status;"
 # By kernel: a file of the template, a text in it, what replaces that, and words of the verdict.
 FLAWS = {
-    "copy": ("rows.c", "(bits + 0x7fff + (bits >> 16 & 1)) >> 16", "bits >> 16", "bfloat16[3"),
+    "copy": ("rows.c", "each->real != 0", "truncated(each->real)", "bool[3"),
     "iota": ("copies.c", "i < out->sizes[0]", "i < (out->sizes[0] | 3)", "writes only its results"),
     "unary": ("unary.c", "= expm1,", "= exp,", "unary(EXPM1, float32["),
     "binary": ("binary.c", "is_narrow(x->dtype) ? DIPU_FLOAT32 : x->dtype", "x->dtype", "16[3"),
@@ -27,7 +27,7 @@ FLAWS = {
     "arg_reduce": ("ordering.c", "key > greatest", "key >= greatest", "values are"),
     "arg_sort": ("ordering.c", "return INT64_MAX", "return 0", "extremes"),
     "scan": ("reductions.c", "*total = sum;", "*total = (float)sum, *lost = 0;", "dipu::scan("),
-    "gather": ("indexing.c", GATHERS_CHECK, GATHERS_CHECK.replace("status;", "DIPU_OK;"), "no error"),
+    "gather": ("indexing.c", BOUNDS, BOUNDS.replace("status;", "DIPU_OK;"), "no error"),
     "matmul": ("matmul.c", "column * strides[2], strides[2]", "column, 1", "transposed"),
 }  # fmt: skip
 
@@ -87,10 +87,10 @@ def test_missing_kernels_are_ranked_by_what_the_recipes_need():
 
 @pytest.mark.slow
 def test_command_names_the_missing_kernel_that_brings_the_most():
-    run = dipu("conform", basic_vendor_library(), "--only", "basic_set", BASIC_LACKS="scan unary")
+    run = dipu("conform", basic_vendor_library(), "--only", "basic_set", BASIC_LACKS="matmul unary")
     first, second = run.stdout.partition("would bring onto the device:\n")[2].splitlines()
-    assert first.split()[0] == "dipu::unary" and second.split()[0] == "dipu::scan"
-    assert int(first.split()[1].rstrip(",")) > 28 and "cum" in second
+    assert first.split()[0] == "dipu::unary" and second.split()[0] == "dipu::matmul"
+    assert int(first.split()[1].rstrip(",")) > 28 and "such as mm, " in second
 
 
 @pytest.mark.slow

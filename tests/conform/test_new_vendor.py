@@ -95,3 +95,15 @@ def test_failure_halfway_leaves_nothing(tmp_path, monkeypatch, capsys):
         generate("chip", tmp_path / "new" / "chip")
     assert "No space left on device" in capsys.readouterr().err
     assert not files_in(tmp_path)
+
+
+def test_kernels_add_the_basic_set_and_list_it(tmp_path):
+    assert generate("chip", tmp_path / "plain") == generate("chip", tmp_path / "full", "--kernels")
+    plain, full = (
+        {path.relative_to(folder).as_posix(): text for path, text in files_in(folder).items()}
+        for folder in (tmp_path / "plain", tmp_path / "full")
+    )
+    changed = {place for place in plain if plain[place] != full[place]}
+    assert changed == {"src/vendor.c", "setup.py", "CMakeLists.txt", "README.md"}
+    assert {"include/dipu/basic_kernels.h", "src/kernels.c", "src/rows.h"} <= full.keys()
+    assert {f"examples/{each}.c" for each in ("elementwise", "reduction", "indexing")} < set(full)

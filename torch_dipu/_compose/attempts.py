@@ -12,13 +12,13 @@ from torch._ops import OpOverload
 
 from torch_dipu import _C
 from torch_dipu._compose import forms, recipes
-from torch_dipu._compose.book import NARROW, REAL, Recipe, recipes_of, require
+from torch_dipu._compose.book import NARROW, NOT_COVERED, REAL, Recipe, recipes_of, require
 from torch_dipu._compose.mending import mending_recipes
 
 for _module in pkgutil.iter_modules(recipes.__path__):
     importlib.import_module(f"{recipes.__name__}.{_module.name}")
 
-# By op: why its latest recipe was given up.
+# By op: why its latest call's recipes were given up. A missing part tells more than `require`.
 refusals: dict[str, str] = {}
 
 
@@ -68,7 +68,8 @@ class Attempt:
             if is_the_devices or not _C.may_give_up_recipe():
                 raise
             self.met_error = not isinstance(error, NotImplementedError)
-            refusals[self.op.name()] = f"{type(error).__name__}: {error}"
+            if self.op.name() not in refusals or NOT_COVERED not in str(error):
+                refusals[self.op.name()] = f"{type(error).__name__}: {error}"
             return None
 
     def _run_as_called(self) -> tuple[Any, ...]:
@@ -169,6 +170,7 @@ def attempts_for(
 ) -> list[Attempt] | None:
     """None if the arguments seem wrong, which is for the fallback to say."""
     op = forms.op_named(name)
+    refusals.pop(name, None)
     with_numbers = list(arguments)
     for place, number in free_numbers.items():
         number.value_in_this_call = arguments[place]  # type: ignore[attr-defined]

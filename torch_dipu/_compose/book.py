@@ -23,6 +23,7 @@ FLOATS = NARROW | {torch.float32, torch.float64}
 INTEGERS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
 NUMBERS = FLOATS | INTEGERS
 REAL = NUMBERS | {torch.bool}
+NOT_COVERED = "Its recipe does not cover"
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -75,4 +76,4 @@ def recipes_of(op: OpOverload) -> list[Recipe]:
 def require(condition: object, what: str = "such a call") -> None:
     """Gives the recipe up unless `condition` holds. The fallback raises the errors of wrong calls."""
     if not condition:
-        raise NotImplementedError(f"Its recipe does not cover {what}.")
+        raise NotImplementedError(f"{NOT_COVERED} {what}.")

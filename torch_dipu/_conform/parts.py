@@ -58,7 +58,7 @@ def _try_call(op: OpOverload, arguments: Arguments) -> dict[str, Any]:
         "call": f"{op.name()}({described(arguments)})",
         "parts": [] if report else parts,
         "kernels": [] if report else kernels,
-        "refusal": next(refusals, None),
+        "refusal": next((each.removeprefix("NotImplementedError: ") for each in refusals), None),
     }
 
 

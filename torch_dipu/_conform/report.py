@@ -83,12 +83,12 @@ def _gain_of(row: dict[str, Any]) -> str:
     start = f"  {row['kernel']:18}"
     if row["brings"] is None:
         return f"{start} every composed op needs it. `dipu new-vendor --kernels` writes the set"
-    names = dict.fromkeys(op.removeprefix("aten::").partition(".")[0] for op in row["brings"])
-    examples = f", such as {', '.join(list(names)[:_EXAMPLES_SHOWN])}" if names else ""
-    shared = row["needed_by"] - len(row["brings"])
-    return f"{start} {len(row['brings']):3}{examples}" + (
-        f"; {shared} more need it and another" if shared else ""
-    )
+    names = {op.removeprefix("aten::").partition(".")[0] for op in row["brings"]}
+    plainest = sorted(names, key=lambda name: (len(name), name))[:_EXAMPLES_SHOWN]
+    examples = f", such as {', '.join(plainest)}" if names else ""
+    shared = row["used_by"] - len(row["brings"])
+    rest = f"; {shared} more would use it with others" if shared else ""
+    return f"{start} {len(row['brings']):3}{examples}{rest}"
 
 
 def conclusion(findings: dict[str, Any], passed_over: str) -> Iterator[str]:
@@ -114,9 +114,9 @@ def conclusion(findings: dict[str, Any], passed_over: str) -> Iterator[str]:
     if findings["next_groups"]:
         yield "\nGroups that are absent, and what each would bring:"
         yield from (f"  {group:15} {_GAINS[group]}" for group in findings["next_groups"])
-    if findings["next_basic_kernels"]:
+    if useful := [row for row in findings["next_basic_kernels"] if row["used_by"] != 0]:
         yield "\nBasic kernels that are missing, by the ops that each would bring onto the device:"
-        yield from map(_gain_of, findings["next_basic_kernels"])
+        yield from map(_gain_of, useful)
     if findings["next_kernels"]:
         yield "\nKernels to write next, by their share of a transformer's fallback time:"
         for op in findings["next_kernels"]:

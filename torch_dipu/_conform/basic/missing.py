@@ -67,32 +67,30 @@ def _stays_on_device(call: _Call) -> bool | None:
     return not fallbacks
 
 
-def _row(kernel: str, ops: list[str] | None, needed_by: int | None) -> dict[str, Any]:
+def _row(kernel: str, ops: list[str] | None, used_by: int | None) -> dict[str, Any]:
     schema = str(getattr(torch.ops.dipu, kernel).default._schema)
-    return {"kernel": f"dipu::{kernel}", "schema": schema, "brings": ops, "needed_by": needed_by}
+    return {"kernel": f"dipu::{kernel}", "schema": schema, "brings": ops, "used_by": used_by}
 
 
 def rank(missing: Collection[str], calls: Iterable[_Call]) -> tuple[list[dict[str, Any]], str]:
     """A row for each kernel, the most useful first, and how things stand now."""
     outcomes = [(call, _stays_on_device(call)) for call in calls]
-    needs = {}
+    helped = []
     with _standing_in_for(missing) as used:
         for call in (call for call, stays in outcomes if stays is False):
             used.clear()
             if _stays_on_device(call):
-                needs[call[0].name()] = set(used)
-    rows = [
-        _row(
-            kernel,
-            sorted(op for op, kernels in needs.items() if kernels == {kernel}),
-            sum(kernel in kernels for kernels in needs.values()),
-        )
-        for kernel in missing
-    ]
-    rows.sort(key=lambda row: (-len(row["brings"]), -row["needed_by"]))
+                helped.append((call, set(used)))
+    rows = []
+    for kernel in missing:
+        users = [(call, kernels) for call, kernels in helped if kernel in kernels]
+        with _standing_in_for([kernel]):  # Another recipe may do without the other kernels.
+            brought = [call for call, each in users if len(each) == 1 or _stays_on_device(call)]
+        rows.append(_row(kernel, sorted(op.name() for op, _ in brought), len(users)))
+    rows.sort(key=lambda row: (-len(row["brings"]), -row["used_by"]))
     valid = [stays for _, stays in outcomes if stays is not None]
     now = f"{sum(valid)} of {len(valid)} sample ops stay on the device"
-    return rows, f"{now}, and {sum(valid) + len(needs)} would with the whole basic set"
+    return rows, f"{now}, and {sum(valid) + len(helped)} would with the whole basic set"
 
 
 def check_missing(present: Collection[str]) -> str:
