@@ -111,7 +111,8 @@ class Attempt:
         return next(on_device, None) or next(asked)
 
     def _is_elementwise(self) -> bool:
-        return torch.Tag.pointwise in (*self.op.tags, *self.written_for.tags)
+        tags = *self.op.tags, *self.written_for.tags
+        return self.recipe.is_elementwise or torch.Tag.pointwise in tags
 
     def _prepare(self, targets: list[Tensor], models: Any, inputs: list[Any]) -> None:
         """Gives up wherever PyTorch might raise or warn, and resizes the empty `out` arguments."""

@@ -43,6 +43,8 @@ class Recipe:
     # It gets each free number, such as a learning rate, as a tensor on the CPU, and so one plan
     # serves all values. See numbers.py.
     takes_numbers: bool = False
+    # For an op that lacks PyTorch's `pointwise` tag: its `out` too may be an input.
+    is_elementwise: bool = False
     # PyTorch's meta function checks the arguments first, and the results get its dtypes and
     # strides. Without this the recipe does all that, and is not widened. A recipe for an overload
     # that writes its arguments is never modelled.

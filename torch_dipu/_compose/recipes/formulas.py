@@ -107,7 +107,7 @@ def formula(
             overload = op.default if isinstance(op, OpOverloadPacket) else op
             compute = functools.partial(_compute, overload, function, dtypes, widens, keeps_number)
             options = {"mixes": True, "widens": False, "fills": True, "takes_numbers": True}
-            recipe(overload, dtypes=REAL, **options)(compute)
+            recipe(overload, dtypes=REAL, is_elementwise=True, **options)(compute)
         return function
 
     return add
