@@ -23,6 +23,7 @@ FLOATS = NARROW | {torch.float32, torch.float64}
 INTEGERS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
 NUMBERS = FLOATS | INTEGERS
 REAL = NUMBERS | {torch.bool}
+NOT_COVERED = "Its recipe does not cover"
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -43,6 +44,8 @@ class Recipe:
     # It gets each free number, such as a learning rate, as a tensor on the CPU, and so one plan
     # serves all values. See numbers.py.
     takes_numbers: bool = False
+    # For an op that lacks PyTorch's `pointwise` tag: its `out` too may be an input.
+    is_elementwise: bool = False
     # PyTorch's meta function checks the arguments first, and the results get its dtypes and
     # strides. Without this the recipe does all that, and is not widened. A recipe for an overload
     # that writes its arguments is never modelled.
@@ -75,4 +78,4 @@ def recipes_of(op: OpOverload) -> list[Recipe]:
 def require(condition: object, what: str = "such a call") -> None:
     """Gives the recipe up unless `condition` holds. The fallback raises the errors of wrong calls."""
     if not condition:
-        raise NotImplementedError(f"Its recipe does not cover {what}.")
+        raise NotImplementedError(f"{NOT_COVERED} {what}.")
