@@ -45,7 +45,9 @@ def padded_text():
     mask = torch.ones(2, 10, dtype=torch.long)
     mask[0, :3] = 0
     text = tokens() * mask
-    return {"input_ids": text, "attention_mask": mask, "labels": text.masked_fill(mask == 0, -100)}
+    labels = text.clone()
+    labels[0, :4] = -100  # Padding predicts nothing.
+    return {"input_ids": text, "attention_mask": mask, "labels": labels}
 
 
 def images(size=32, channels=3):
@@ -442,7 +444,7 @@ def unet_3d():
 @family("torch")
 def spatial_transformer():
     def loss(model, x, labels):
-        theta = model[0](x).view(-1, 2, 3).float()
+        theta = torch.eye(2, 3, device=x.device) + model[0](x).view(-1, 2, 3) / 10
         seen = F.grid_sample(x, F.affine_grid(theta, x.shape, False), align_corners=False)
         return F.nll_loss(model[1](seen), labels)
 
@@ -451,7 +453,7 @@ def spatial_transformer():
         return nn.Sequential(*start, *end)
 
     model = nn.Sequential(network(nn.Linear(36, 6)), network(nn.Linear(36, 5), nn.LogSoftmax(1)))
-    return Case(model, {"x": images(10), "labels": classes()}, loss)
+    return Case(model, {"x": F.interpolate(images(3), 10, mode="bicubic"), "labels": classes()}, loss)
 
 
 @family("torch")
