@@ -10,7 +10,7 @@ import pytest
 from tests.conform.support import UNGUARDED_SIM, contract, failures_of, groups_passed, library_of
 from tests.support.processes import ROOT, build_vendor
 from tests.vendors.ascend import install as cann
-from tests.vendors.cuda import launcher as nvidia
+from tests.vendors.cuda import set_ups as nvidia
 
 EVERY_VENDORS = {"table", "devices", "memory", "pinned", "virtual_memory", "peers"}
 SET_UPS = {

@@ -1,33 +1,69 @@
-"""Starts the jobs of this folder, and the `dist_` programs, on a vendor."""
+"""Jobs of three ranks, for tests in which a rank dies or its exit status matters."""
 
-from tests.support.processes import PROGRAMS, ROOT, python, run_program
-from tests.vendors.ascend import install
+import contextlib
+import os
+import select
+import signal
+import tempfile
+from datetime import timedelta
 
-CALLS = ["collectives", "ordering", "groups"]
-DIST_PROGRAMS = sorted(path.stem for path in PROGRAMS.glob("dist_*.py"))
+import torch
+import torch.distributed as dist
 
+import torch_dipu
+from tests.distributed.set_ups import LOOPBACK
+from tests.support.processes import BROKEN_RULE
 
-def on(vendor, **more):
-    """The variables for four devices."""
-    if vendor == "ascend":
-        return install.variables(STAND_IN_DEVICES=4, **more)
-    return {"DIPU_VENDOR": vendor, "DIPU_DEVICE_COUNT": 4} | more
-
-
-def _checked(result):
-    assert "stand-in:" not in result.stdout + result.stderr, result.stdout + result.stderr
-    return result
-
-
-def run_ranks(size, *arguments, variables):
-    result = python("-m", "tests.distributed.ranks", size, *arguments, cwd=ROOT, **variables)
-    assert result.stdout.count(" passed") == size
-    return _checked(result)
+LONGEST_RUN_SECONDS = 120
+SIZE = 3
+LAST = SIZE - 1
+LONG, SHORT = timedelta(seconds=60), timedelta(seconds=1)
+KILLED = -signal.SIGKILL
 
 
-def run_failures(*scenarios, variables):
-    return python("-m", "tests.distributed.failures", *scenarios, cwd=ROOT, **variables)
+def run_job(job, set_up, size=SIZE):
+    """Calls the function on each rank, which then exits as a program does. Gives their results."""
+    with tempfile.TemporaryDirectory() as folder:
+        variables = {"WORLD_SIZE": size, "RANKS_FOLDER": folder} | LOOPBACK
+        ranks = [set_up.start(job, finalizes=True, RANK=rank, **variables) for rank in range(size)]
+        results = [rank.finish(LONGEST_RUN_SECONDS) for rank in ranks]
+    for rank, result in enumerate(results):
+        print(f"---- Rank {rank} exited with {result.returncode}\n{result.stdout}{result.stderr}")
+    return results
 
 
-def run_dist_program(name, variables):
-    _checked(run_program(PROGRAMS / f"{name}.py", **variables))
+def statuses_of(job, set_up):
+    results = run_job(job, set_up)
+    assert not any(BROKEN_RULE in each.stderr for each in results)
+    return [each.returncode for each in results]
+
+
+def join(timeout):
+    rank = int(os.environ["RANK"])
+    torch.cuda.set_device(rank % torch_dipu.device_count())
+    store = dist.FileStore(f"{os.environ['RANKS_FOLDER']}/store", -1)
+    dist.init_process_group("nccl", store=store, rank=rank, world_size=SIZE, timeout=LONG)
+    x = torch.ones(4, device="cuda")
+    dist.all_reduce(x)
+    assert x.tolist() == [SIZE] * 4
+    dist.group.WORLD.set_timeout(timeout)
+    return rank, store, x
+
+
+def after_the_others(store, rank):
+    """The last rank does nothing until the others have come here."""
+    if rank < LAST:
+        store.set(str(rank), "")
+    else:
+        store.wait([str(each) for each in range(LAST)], LONG)
+
+
+def die_after_the_others(store, rank):
+    after_the_others(store, rank)
+    if rank == LAST:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def wait_for_exit(process):
+    with contextlib.suppress(ProcessLookupError):
+        assert select.select([os.pidfd_open(process)], [], [], LONG.seconds)[0]

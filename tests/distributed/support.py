@@ -1,30 +1,24 @@
-"""What the checks of one rank share. As a plugin of pytest, it gives each file a process group."""
+"""What the tests that run on several ranks share. pytest's own process counts as rank 0 of 3."""
 
 import itertools
 import os
 from datetime import timedelta
 
-import pytest
 import torch
 import torch.distributed as dist
 
 import torch_dipu
 from torch_dipu import _C
 
-RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+RANK, SIZE = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 3))
 RANKS = range(SIZE)
 NEXT, PREVIOUS = (RANK + 1) % SIZE, (RANK - 1) % SIZE
-FOLDER = os.environ["RANKS_FOLDER"]
+FOLDER = os.environ.get("RANKS_FOLDER")
 DEVICE = torch.device(torch_dipu.diputype, RANK % torch_dipu.device_count())
 VENDOR = _C.vendor().name
 TIMEOUT = timedelta(seconds=120)
 
 _stores = itertools.count()
-
-on_sim = pytest.mark.skipif(VENDOR != "sim", reason="It needs the race check of sim.")
-over_gloo = pytest.mark.skipif(
-    VENDOR not in ("host", "sim"), reason="A vendor's own collectives need not allow it."
-)
 
 
 def new_store():
@@ -37,21 +31,6 @@ def start(backend="dicl", store=None, timeout=TIMEOUT, **options):
     dist.init_process_group(
         backend, store=store, rank=RANK, world_size=SIZE, timeout=timeout, **options
     )
-
-
-@pytest.fixture(scope="module")
-def world():
-    start()
-    yield
-    dist.destroy_process_group()
-
-
-@pytest.fixture
-def signals():
-    """A store by which ranks force an order on each other."""
-    store = new_store()
-    store.set_timeout(TIMEOUT)
-    return store
 
 
 def values(rank, count=6, dtype=torch.float32):

@@ -8,7 +8,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import torch_dipu
-from tests.kernels.support import FLOATS, assert_as_close, by_kernel, quick, routed, ulps
+from tests.kernels.support import (
+    FLOATS,
+    assert_as_close,
+    by_kernel,
+    everywhere,
+    quick,
+    routed,
+    ulps,
+)
+
+pytestmark = everywhere
 
 UNARY = ["erf", "erfc", "exp", "expm1", "log", "log2", "log10", "log1p", "neg", "floor", "frac"]
 UNARY += ["abs", "sqrt", "reciprocal"]

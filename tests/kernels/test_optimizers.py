@@ -3,7 +3,9 @@
 import pytest
 import torch
 
-from tests.kernels.support import FLOATS, routed
+from tests.kernels.support import FLOATS, everywhere, routed
+
+pytestmark = everywhere
 
 OPTIMIZERS = [
     (torch.optim.Adam, {}),

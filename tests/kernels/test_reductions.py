@@ -11,6 +11,7 @@ from tests.kernels.support import (
     FLOATS,
     assert_as_close,
     by_kernel,
+    everywhere,
     laid_out,
     layouts,
     on_device,
@@ -18,6 +19,8 @@ from tests.kernels.support import (
     routed,
     ulps,
 )
+
+pytestmark = everywhere
 
 
 def norm(order):

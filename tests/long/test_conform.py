@@ -9,7 +9,7 @@ from tests.end_to_end.test_example import losses
 from tests.long.installs import EXAMPLE
 from tests.support.processes import PROGRAMS, dipu, python, run_program
 from tests.vendors.ascend import install as cann
-from tests.vendors.cuda import launcher as nvidia
+from tests.vendors.cuda import set_ups as nvidia
 
 VARIABLES = {"host": dict, "sim": dict, "cuda": nvidia.variables, "ascend": cann.variables}
 

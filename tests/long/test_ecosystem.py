@@ -1,8 +1,12 @@
 """The `eco_` programs on each vendor, and Inductor beside the device."""
 
 import pytest
+import torch
 
-from tests.support.processes import PROGRAMS, python_code, run_program
+from tests.support.processes import PROGRAMS, run_program
+from tests.support.set_ups import (
+    HOST,
+)
 from tests.vendors.ascend.install import variables
 
 
@@ -13,13 +17,13 @@ def test_program_passes(program, vendor):
 
 
 def test_inductor_still_compiles_for_the_cpu(tmp_path):
-    code = """
-        import torch, torch_dipu
+    def program():
         from torch._inductor import metrics
+
         work, x = torch.compile(lambda x: x.sin() + 1), torch.randn(8)
         torch.testing.assert_close(work(x.cuda()).cpu(), x.sin() + 1)
         assert metrics.generated_kernel_count == 0
         torch.testing.assert_close(work(x), x.sin() + 1)
         assert metrics.generated_kernel_count == 1
-    """
-    python_code(code, TORCHINDUCTOR_CACHE_DIR=tmp_path)
+
+    HOST.call(program, TORCHINDUCTOR_CACHE_DIR=tmp_path)

@@ -6,7 +6,7 @@ import sys
 from tests.support.processes import ROOT, python
 
 RUNS = 100
-SPIN = "import time\nend = time.monotonic() + 3600\nwhile time.monotonic() < end: pass"
+SPIN = "import time; end = time.time() + 3600; any(each > end for each in iter(time.time, None))"
 
 
 def test_script_that_ends_on_backward_exits_cleanly_on_a_busy_machine():

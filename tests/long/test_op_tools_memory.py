@@ -1,9 +1,15 @@
 """A million calls under the op tools, with a finding in each step."""
 
-from tests.support.processes import python_code
+import psutil
+import torch
 
-PROGRAM = """
-    import psutil, torch, torch_dipu, op_tools
+import op_tools
+from tests.support.set_ups import (
+    HOST,
+)
+
+
+def program():
     op_tools.OpCapture(max_capture_calls=10).start()
     for kind in ("AutoCompare", "Observe", "OverflowCheck", "TimeMeasure"):
         getattr(op_tools, f"Op{kind}")().start()
@@ -17,11 +23,10 @@ PROGRAM = """
         if step in (999, 9999):
             sizes.append(psutil.Process().memory_info().rss)
     print("sizes", *sizes, op_tools.results()["autocompare"].calls)
-"""
 
 
 def test_memory_stays_flat_over_a_million_calls(tmp_path):
-    text = python_code(PROGRAM, cwd=tmp_path, OP_TOOLS_QUIET=1).stdout
+    text = HOST.call(program, cwd=tmp_path, OP_TOOLS_QUIET=1).stdout
     (line,) = [line for line in text.splitlines() if line.startswith("sizes")]
     early, late, calls = map(int, line.split()[1:])
     print(f"{early / 2**20:.1f} MiB after 100,000 calls, {late / 2**20:.1f} MiB after {calls}")

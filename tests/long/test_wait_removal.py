@@ -21,8 +21,8 @@ PATIENCE = 3
 
 CORE_TESTS = ["build/core/tests/core/dipu_core_tests", "--gtest_fail_fast"]
 CORE_TESTS += ["--gtest_filter=-*RandomProgram*:*ServesThreads*"]  # These could fail by chance.
-PYTHON_TESTS = [sys.executable, "-m", "pytest", "-n0", "-xq", "tests/vendors/sim/test_sim.py"]
-PYTHON_TESTS += ["tests/runtime/test_waits.py", "-k", "ordering or waits"]
+PYTHON_TESTS = [sys.executable, "-m", "pytest", "-n0", "-xq", "tests/runtime/test_waits.py"]
+PYTHON_TESTS += [f"tests/vendors/sim/test_{name}.py" for name in ("ordering", "addressable")]
 TESTS_OF = {
     "dipu/core/**/*.cpp": CORE_TESTS,
     "dipu/backend/device/guard.cpp": PYTHON_TESTS,

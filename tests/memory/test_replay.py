@@ -2,12 +2,17 @@
 
 import gzip
 import json
+import os
 import signal
 from xml.etree import ElementTree
 
 import pytest
+import torch
 
 from tests.support.processes import ROOT, dipu, python, python_code
+from tests.support.set_ups import (
+    HOST,
+)
 from torch_dipu._cli import trace_file
 
 MIB = 2**20
@@ -28,17 +33,18 @@ def rows_of(result):
 
 
 def test_recorded_run_replays_with_the_same_peaks(tmp_path):
-    code = """
-        import torch, torch_dipu
+    def program():
         layer = torch.nn.Linear(1000, 1000).cuda()
         for rows in (10, 700, 30):
             layer(torch.ones(rows, 1000, device="cuda")).sum().backward()
         torch.ones(5, device="cuda:1")
         stats = torch.cuda.memory_stats()
         print(stats["requested_bytes.all.peak"], stats["reserved_bytes.all.peak"])
-    """
+
     path = tmp_path / "run.trace.gz"
-    peaks = python_code(code, DIPU_ALLOCATOR_TRACE=path, DIPU_DEVICE_MEMORY="1GiB").stdout.split()
+    peaks = HOST.call(
+        program, finalizes=True, DIPU_ALLOCATOR_TRACE=path, DIPU_DEVICE_MEMORY="1GiB"
+    ).stdout.split()
     assert gzip.decompress(path.read_bytes()).startswith(
         b"# dipu trace version 2: cuda:0 of host\nd 1073741824 pages\ns TORCH\n"
     )
@@ -143,15 +149,14 @@ def test_restarted_job_keeps_the_trace_of_the_attempt_that_failed(tmp_path, vari
 
 
 def test_tracing_leaves_the_programs_signals_alone(tmp_path):
-    code = """
-        import os, signal, torch, torch_dipu
+    def program():
         torch.ones(1, device="cuda")
         assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         os.kill(os.getpid(), signal.SIGTERM)
         raise SystemExit(signal.sigwait([signal.SIGTERM]))
-    """
-    result = python_code(code, check=False, DIPU_ALLOCATOR_TRACE=tmp_path / "run")
+
+    result = HOST.call(program, check=False, DIPU_ALLOCATOR_TRACE=tmp_path / "run")
     assert result.returncode == signal.SIGTERM
 
 
@@ -175,8 +180,8 @@ def test_compressed_trace_opens_wherever_its_last_save_was_cut(tmp_path):
 
 def record_failure(path, code, **variables):
     """Runs `code` on a device of 128 MiB, where `block` gives a tensor of so many MiB."""
-    start = "import torch, torch_dipu\n"
-    start += "block = lambda size: torch.empty(size << 20, dtype=torch.uint8, device='cuda')\n"
+    start = "import torch, torch_dipu; "
+    start += "block = lambda size: torch.empty(size << 20, dtype=torch.uint8, device='cuda'); "
     result = python_code(
         start + code,
         check=False,

@@ -9,7 +9,13 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from tests.support.processes import ROOT, forked_code
+import torch_dipu
+from tests.support.set_ups import (
+    HOST,
+    SEPARATE,
+    SIM,
+    under,
+)
 
 WORDS = "called a synchronizing CUDA operation"
 
@@ -76,6 +82,7 @@ def sync_debug_mode(mode):
         torch.cuda.set_sync_debug_mode("default")
 
 
+@under(HOST, SIM)  # The fallback of `sim` waits for every op.
 @pytest.mark.parametrize("call", WAITING)
 def test_call_that_waits_on_cuda_is_reported(tensors, call):
     with sync_debug_mode("error"), pytest.raises(RuntimeError, match=WORDS):
@@ -88,6 +95,7 @@ def test_call_that_waits_on_cuda_is_reported(tensors, call):
         WAITING[call](tensors)
 
 
+@under(HOST, SIM)
 @pytest.mark.parametrize("call", NOT_WAITING)
 def test_call_that_does_not_wait_on_cuda_passes(tensors, call):
     with sync_debug_mode("error"):
@@ -111,20 +119,12 @@ def test_training_step_passes_until_its_loss_is_read():
             loss.item()
 
 
-def test_on_sim_whose_fallback_waits_for_every_op():
-    path = ROOT / "tests" / "observers" / "test_sync_debug.py"
-    arguments = [str(path), "--noconftest", "-o", "addopts=", "-p", "torch_dipu", "-k", "test_call"]
-    forked_code(f"import pytest; assert pytest.main({arguments}) == 0", DIPU_VENDOR="sim")
-
-
+@pytest.mark.fresh
+@under(SEPARATE)
 def test_under_dipus_own_name():
-    code = """
-        import pytest, torch, torch_dipu
-        tensor = torch.ones(1, device="dipu")
-        with pytest.raises(RuntimeError, match="expected one of default, warn, error"):
-            torch_dipu.dipu.set_sync_debug_mode("loud")
-        torch_dipu.dipu.set_sync_debug_mode("error")
-        with pytest.raises(RuntimeError, match="called a synchronizing"):
-            tensor.item()
-    """
-    forked_code(code, DIPU_MOCK_CUDA="false")
+    tensor = torch.ones(1, device="dipu")
+    with pytest.raises(RuntimeError, match="expected one of default, warn, error"):
+        torch_dipu.dipu.set_sync_debug_mode("loud")
+    torch_dipu.dipu.set_sync_debug_mode("error")
+    with pytest.raises(RuntimeError, match="called a synchronizing"):
+        tensor.item()

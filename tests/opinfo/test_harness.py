@@ -1,4 +1,4 @@
-"""A seeded sample of the conformance run, and proof that its harness can fail."""
+"""A seeded sample of the run, and proof that its harness can fail."""
 
 import pytest
 import torch
@@ -8,21 +8,17 @@ from tests.opinfo.checks import Call, Checker
 from tests.opinfo.report import Difference, Report, Result
 from tests.opinfo.workers import run_cases
 from tests.support.processes import ROOT, python
+from tests.support.set_ups import slow
 from torch_dipu._conform.trees import Copier, gradients
 
 
-@pytest.mark.parametrize(("vendor", "cases", "seed"), [("host", 250, 1), ("sim", 100, 2)])
+@pytest.mark.parametrize(("vendor", "cases", "seed"), [slow("host", 250, 1), slow("sim", 100, 2)])
 def test_a_seeded_sample_agrees_with_the_cpu_and_float64(vendor, cases, seed):
     run = python(
         "-m", "tests.opinfo", "--sample", cases, "--seed", seed, cwd=ROOT, DIPU_VENDOR=vendor
     )
     assert "precision_op" in run.stdout
     assert int(run.stdout.splitlines()[-1].split()[1]) > cases / 2
-
-
-def test_nested_and_quantized_tensors_survive_staged_copies():
-    files = "tests/ops/test_nested.py", "tests/ops/test_quantized.py"
-    python("-m", "pytest", "--noconftest", "-o", "addopts=", *files, cwd=ROOT, DIPU_VENDOR="sim")
 
 
 def failure_of(on_cpu, on_device):
@@ -82,15 +78,10 @@ def test_copies_keep_strides_offsets_and_overlap():
     assert copies[2].tolist() == [0, 0, 0]
 
 
-def test_a_crash_is_named_and_the_run_goes_on(tmp_path, monkeypatch):
-    (tmp_path / "fatal_catalog.py").write_text(
-        "import os\n"
-        "from tests.opinfo.report import Result\n"
-        "names = lambda: ['before', 'fatal', 'after']\n"
-        "run = lambda name: os._exit(9) if name == 'fatal' else Result()\n"
-    )
-    monkeypatch.syspath_prepend(tmp_path)
-    failures = {name: result.failures for name, result in run_cases("fatal_catalog", list)}
+def test_a_crash_is_named_and_the_run_goes_on():
+    failures = {
+        name: result.failures for name, result in run_cases("tests.opinfo.fatal_catalog", list)
+    }
     assert failures == {
         "before": [],
         "fatal": ["[crash] the process ended with status 9"],

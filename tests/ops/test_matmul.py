@@ -3,56 +3,57 @@
 import pytest
 import torch
 
-from tests.support.processes import forked_code
+from tests.support.set_ups import HOST, SIM, under
 
 pytestmark = pytest.mark.skipif(
     not torch.backends.mkldnn.is_available(), reason="this PyTorch was built without oneDNN"
 )
 
-HELPERS = """
-    import torch, torch_dipu
+ONEDNN = HOST.but(DIPU_MATMUL_LIBRARY="onednn")
 
-    def matrix(rows, columns, is_transposed=False):
-        return torch.randn(columns, rows).t() if is_transposed else torch.randn(rows, columns)
 
-    def uses_onednn(op, *arguments, **options):
-        device = [each.cuda() for each in arguments]
-        with torch.autograd.profiler.profile() as profile:
-            got = op(*device, **options)
-        exact = op(*(each.double() for each in arguments), **options)
-        assert got.is_contiguous() and torch.equal(got, op(*device, **options))
-        torch.testing.assert_close(got.cpu().double(), exact, rtol=0, atol=1e-4)
-        return any("_linear_pointwise" in each.name for each in profile.function_events)
+def matrix(rows, columns, is_transposed=False):
+    return torch.randn(columns, rows).t() if is_transposed else torch.randn(rows, columns)
 
+
+def uses_onednn(op, *arguments, **options):
+    device = [each.cuda() for each in arguments]
+    with torch.autograd.profiler.profile() as profile:
+        got = op(*device, **options)
+    exact = op(*(each.double() for each in arguments), **options)
+    assert got.is_contiguous() and torch.equal(got, op(*device, **options))
+    torch.testing.assert_close(got.cpu().double(), exact, rtol=0, atol=1e-4)
+    return any("_linear_pointwise" in each.name for each in profile.function_events)
+
+
+@pytest.fixture
+def operands():
     torch.manual_seed(0)
-    left, right = matrix(131, 203), matrix(203, 177)
-"""
+    return matrix(131, 203), matrix(203, 177)
 
 
-@pytest.mark.parametrize("vendor", ["host", "sim"])
-def test_large_products_take_onednn_at_full_precision(vendor):
-    checks = """
-        for flips in [(False, False), (False, True), (True, False), (True, True)]:
-            assert uses_onednn(torch.mm, matrix(131, 203, flips[0]), matrix(203, 177, flips[1]))
-        for addend in [(177,), (), (1,), (131, 1), (131, 177)]:
-            assert uses_onednn(torch.addmm, torch.randn(addend), left, right)
-        assert uses_onednn(torch.bmm, torch.randn(2, 131, 203), torch.randn(2, 177, 203).mT)
+@under(ONEDNN, SIM.but(DIPU_MATMUL_LIBRARY="onednn"))
+def test_large_products_take_onednn_at_full_precision(operands, monkeypatch):
+    left, right = operands
+    for flips in [(False, False), (False, True), (True, False), (True, True)]:
+        assert uses_onednn(torch.mm, matrix(131, 203, flips[0]), matrix(203, 177, flips[1]))
+    for addend in [(177,), (), (1,), (131, 1), (131, 177)]:
+        assert uses_onednn(torch.addmm, torch.randn(addend), left, right)
+    assert uses_onednn(torch.bmm, torch.randn(2, 131, 203), torch.randn(2, 177, 203).mT)
 
-        assert not uses_onednn(torch.mm, left[:8], right)
-        assert not uses_onednn(torch.mm, left.double(), right.double())
-        assert not uses_onednn(torch.addmm, torch.randn(177), left, right, beta=0, alpha=0.5)
-        torch.backends.mkldnn.enabled = False
-        assert not uses_onednn(torch.mm, left, right)
-    """
-    forked_code(HELPERS, checks, DIPU_VENDOR=vendor, DIPU_MATMUL_LIBRARY="onednn")
+    assert not uses_onednn(torch.mm, left[:8], right)
+    assert not uses_onednn(torch.mm, left.double(), right.double())
+    assert not uses_onednn(torch.addmm, torch.randn(177), left, right, beta=0, alpha=0.5)
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+    assert not uses_onednn(torch.mm, left, right)
 
 
-def test_setting_keeps_pytorchs_choice():
-    checks = "assert not uses_onednn(torch.mm, left, right)"
-    forked_code(HELPERS, checks, DIPU_MATMUL_LIBRARY="torch")
+@under(HOST.but(DIPU_MATMUL_LIBRARY="torch"))
+def test_setting_keeps_pytorchs_choice(operands):
+    assert not uses_onednn(torch.mm, *operands)
 
 
-def test_wrong_shapes_raise_pytorchs_error():
-    code = "torch.addmm(torch.ones(5).cuda(), left.cuda(), right.cuda())"
-    result = forked_code(HELPERS, code, check=False, DIPU_MATMUL_LIBRARY="onednn")
-    assert "RuntimeError: The expanded size of the tensor (177)" in result.stderr
+@under(ONEDNN)
+def test_wrong_shapes_raise_pytorchs_error(operands):
+    with pytest.raises(RuntimeError, match=r"The expanded size of the tensor \(177\)"):
+        torch.addmm(torch.ones(5).cuda(), *(each.cuda() for each in operands))

@@ -9,7 +9,10 @@ from torch.nn import functional
 
 import torch_dipu  # noqa: F401
 from tests.opinfo.checks import Call, Checker
+from tests.support.set_ups import HOST, SIM, under
 from torch_dipu._conform.trees import gradients
+
+pytestmark = under(HOST, SIM)
 
 OPS = {
     "arithmetic": lambda x, w: (x * x + x - x / 2).neg(),

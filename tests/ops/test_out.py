@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 import torch_dipu  # noqa: F401
-from tests.support.processes import forked_code
+from tests.support.set_ups import HOST, SIM, under
 
 aten = torch.ops.aten
 SHAPE = (2, 3, 4, 5, 6)
@@ -76,7 +76,9 @@ def packed(x):
     return x.new_zeros(x.shape)
 
 
-def check(name):
+@under(HOST, SIM.but("sim with no kernels", DIPU_FORCE_FALLBACK_OPS_LIST=".*"))
+@pytest.mark.parametrize("name", ARGUMENTS)
+def test_out_gets_the_functional_forms_values(name):
     packet, overload = name.split(".")
     functional = getattr(aten, packet)
     op = getattr(functional, overload)
@@ -96,13 +98,3 @@ def check(name):
         assert [each.stride() for each in outs] == strides
         if out_like is with_gaps:
             assert not any(each._base[..., 0].any() for each in outs)
-
-
-@pytest.mark.parametrize("name", ARGUMENTS)
-def test_out_gets_the_functional_forms_values(name):
-    check(name)
-
-
-def test_so_it_does_through_staged_copies_with_no_kernels():
-    code = f"import {__name__} as checks; list(map(checks.check, checks.ARGUMENTS))"
-    forked_code(code, DIPU_VENDOR="sim", DIPU_FORCE_FALLBACK_OPS_LIST=".*")

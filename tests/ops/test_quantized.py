@@ -6,8 +6,9 @@ import pytest
 import torch
 
 import torch_dipu  # noqa: F401
+from tests.support.set_ups import HOST, SIM, under
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated")
+pytestmark = [under(HOST, SIM), pytest.mark.filterwarnings("ignore:.*deprecated")]
 
 
 def by_tensor(device):

@@ -11,7 +11,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
-from tests.support.processes import forked_code
+from tests.support.set_ups import HOST, under
 from torch_dipu import _C
 from torch_dipu._patches import compiler
 
@@ -216,21 +216,17 @@ def test_custom_op(device_types):
     assert set(seen) == {device_types or "cuda"}
 
 
+@under(HOST.but("redirected", DITORCH_SHOW_DEVICE_AS_CUDA=0))
 def test_where_tensors_say_dipu_and_programs_say_cuda():
-    code = """
-        import torch, torch_dipu
+    @torch.library.custom_op("stacks::twice", mutates_args=(), device_types="cuda")
+    def twice(x: torch.Tensor) -> torch.Tensor:
+        return x * 2
 
-        @torch.library.custom_op("stacks::twice", mutates_args=(), device_types="cuda")
-        def twice(x: torch.Tensor) -> torch.Tensor:
-            return x * 2
-
-        twice.register_fake(torch.empty_like)
-        work = torch.compile(lambda x: twice(x) + torch.ones(1, device="cuda"), fullgraph=True)
-        x, graph = torch.ones(1).cuda(), torch.cuda.CUDAGraph()
-        assert work(x).is_dipu
-        with torch.cuda.graph(graph):
-            y = work(x)
-        graph.replay()
-        assert y.item() == 3
-    """
-    forked_code(code, DITORCH_SHOW_DEVICE_AS_CUDA=0)
+    twice.register_fake(torch.empty_like)
+    work = torch.compile(lambda x: twice(x) + torch.ones(1, device="cuda"), fullgraph=True)
+    x, graph = torch.ones(1).cuda(), torch.cuda.CUDAGraph()
+    assert work(x).is_dipu
+    with torch.cuda.graph(graph):
+        y = work(x)
+    graph.replay()
+    assert y.item() == 3

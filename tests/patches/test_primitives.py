@@ -1,5 +1,6 @@
 """dipu's replacements, checked against the installed PyTorch."""
 
+import functools
 import json
 import re
 from collections import Counter
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.support.processes import python_code
+from tests.support.set_ups import HOST
 from torch_dipu import _patches
 from torch_dipu._patches import redirect
 from torch_dipu._patches.replacement import THIS_WHEEL, primitives
@@ -60,14 +61,19 @@ def test_every_target_is_one_that_pytorch_has():
     primitive = primitives(any=None)[0].reason
     others = [each for each in REPLACEMENTS + redirect.REPLACEMENTS if each.reason != primitive]
     targets = [each.target for each in others]
-    code = f"""
-        import functools, json, torch, torch._dynamo.device_interface
+
+    def program():
+        import torch._dynamo.device_interface
+
+        def step(owner, name):
+            return getattr(owner, name, ...)
+
         def exists(target):
-            step = lambda owner, name: getattr(owner, name, ...)
             return functools.reduce(step, target.split(".")[1:], torch) is not ...
-        print(json.dumps([target for target in {targets!r} if not exists(target)]))
-    """
-    absent = json.loads(python_code(code).stdout)
+
+        print(json.dumps([target for target in targets if not exists(target)]))
+
+    absent = json.loads(HOST.call(program, imports_dipu=False).stdout)
     expected = re.compile(
         r"torch\._C\._(cuda|nccl)_|.*\.(is_)?dipu$|torch\.cuda\._get_device_properties$"
         r"|.*\.(ProcessGroupNCCL|_hash_tensors)$"

@@ -1,6 +1,7 @@
 """The three ways in which the device can appear."""
 
 import ctypes
+import io
 import os
 import shlex
 import subprocess
@@ -10,19 +11,13 @@ import pytest
 import torch
 
 import torch_dipu
-from tests.support.processes import PROGRAMS, ROOT, python, python_code, run_program
-
-REDIRECTED = {"DITORCH_SHOW_DEVICE_AS_CUDA": "0"}
-SEPARATE = {"DITORCH_DISABLE_MOCK": "1"}
-
-
-@pytest.mark.parametrize(
-    ("mode", "kind"),
-    [({}, "cuda"), (REDIRECTED, "dipu"), (SEPARATE, "dipu")],
-    ids=["default", "redirected", "separate"],
+from tests.support.processes import PROGRAMS, ROOT, run_program
+from tests.support.set_ups import (
+    HOST,
+    REDIRECTED,
+    slow,
+    under,
 )
-def test_dipus_interface(mode, kind):
-    python(ROOT / "tests" / "runtime" / "scenarios" / "dipu_interface.py", kind, **mode)
 
 
 def test_default_mode_shares_torch_cudas_names_and_leaves_private_use_free():
@@ -80,54 +75,59 @@ def test_dipu_means_cuda_in_a_hardened_build_whose_links_are_read_only(tmp_path)
     assert [type_of(name) for name in (b"dipu", b"cuda", b"cpu", b"dip")] == [1, 1, 0, -1]
 
 
+@under(REDIRECTED)
 def test_redirected_mode_takes_cuda_to_mean_dipu():
-    code = """
-        import io, pytest, torch, torch_dipu
-        second = torch.device("dipu:1")
-        for made in (torch.ones(2, device="cuda:1"), torch.tensor([1], device="cuda:1"),
-                     torch.ones(2).to("cuda:1"), torch.ones(2).cuda(1), torch.ones(2).to(1),
-                     torch.logspace(0, 1, 3, device="cuda:1"), torch.eye(2).to_sparse().cuda(1),
-                     torch.tril_indices(2, 2, device="cuda:1"),
-                     torch.eye(2).to_sparse_csr().to("cuda:1"),
-                     torch.randn_like(torch.ones(2), device="cuda:1"),
-                     torch.ones(2).dipu(0).cuda(1), torch.nn.Linear(1, 1).cuda(1).weight):
-            assert made.device == second and made.is_cuda and made.is_dipu, made
-        assert made.to("cuda:1") is made and made.cuda(1) is made and made.to(second) is made
-        assert torch.cuda.FloatTensor([1]).is_dipu
-        assert torch.rand(1, device="cuda", generator=torch.Generator("cuda")).is_dipu
-        with torch.cuda.device(second), torch.device("cuda"):
-            assert torch.ones(1).device == second == torch.cuda.current_stream().device
-        file = io.BytesIO()
-        torch.save(torch.ones(1).cuda(), file)
-        file.seek(0)
-        assert torch.load(file, map_location={"cuda:0": "cuda:1"}).device == second
-        with pytest.raises(RuntimeError, match="invalid device ordinal"):
-            torch.ones(1, device="cuda:2")
-    """
-    python_code(code, DIPU_PYTHON_DEVICE_AS_CUDA="false")
+    second = torch.device("dipu:1")
+    for made in (
+        torch.ones(2, device="cuda:1"),
+        torch.tensor([1], device="cuda:1"),
+        torch.ones(2).to("cuda:1"),
+        torch.ones(2).cuda(1),
+        torch.ones(2).to(1),
+        torch.logspace(0, 1, 3, device="cuda:1"),
+        torch.eye(2).to_sparse().cuda(1),
+        torch.tril_indices(2, 2, device="cuda:1"),
+        torch.eye(2).to_sparse_csr().to("cuda:1"),
+        torch.randn_like(torch.ones(2), device="cuda:1"),
+        torch.ones(2).dipu(0).cuda(1),
+        torch.nn.Linear(1, 1).cuda(1).weight,
+    ):
+        assert made.device == second and made.is_cuda and made.is_dipu, made
+    assert made.to("cuda:1") is made and made.cuda(1) is made and made.to(second) is made
+    assert torch.cuda.FloatTensor([1]).is_dipu
+    assert torch.rand(1, device="cuda", generator=torch.Generator("cuda")).is_dipu
+    with torch.cuda.device(second), torch.device("cuda"):
+        assert torch.ones(1).device == second == torch.cuda.current_stream().device
+    file = io.BytesIO()
+    torch.save(torch.ones(1).cuda(), file)
+    file.seek(0)
+    assert torch.load(file, map_location={"cuda:0": "cuda:1"}).device == second
+    with pytest.raises(RuntimeError, match="invalid device ordinal"):
+        torch.ones(1, device="cuda:2")
 
 
-@pytest.mark.parametrize("name", ["autocast", "grad_scaler", "rnn", "sdpa"])
+@pytest.mark.parametrize("name", ["autocast", *map(slow, ["grad_scaler", "rnn", "sdpa"])])
 def test_redirected_mode_runs_programs_that_do_not_ask_the_device_type(name):
-    run_program(PROGRAMS / f"core_{name}.py", **REDIRECTED)
+    run_program(PROGRAMS / f"core_{name}.py", DITORCH_SHOW_DEVICE_AS_CUDA=0)
 
 
 def test_separate_mode_leaves_cuda_alone():
-    code = """
-        import os, torch
+    def program():
         def cuda_names():
             primitives = {k: v for k, v in vars(torch._C).items() if "cuda" in k}
             return vars(torch.cuda) | primitives
+
         before = cuda_names()
         import torch_dipu
+
         assert cuda_names() == before
         torch.manual_seed(5)
         os.environ["CUDA_VISIBLE_DEVICES"] = "3,2"
         x = torch.ones(2, device="dipu:1")
         assert torch.dipu.device_count() == 2 and torch.dipu.initial_seed() == 5
         assert x.is_dipu and not x.is_cuda and torch.dipu is torch_dipu.dipu
-    """
-    python_code(code, DIPU_MOCK_CUDA="FALSE", DIPU_DEVICE_COUNT=4)
+
+    HOST.call(program, imports_dipu=False, DIPU_MOCK_CUDA="FALSE", DIPU_DEVICE_COUNT=4)
 
 
 @pytest.mark.parametrize("version", ["2.14.1+cu130", "2.14.1rc2", "2.14.1a0+git1", "2.14.1.dev3"])

@@ -1,12 +1,17 @@
 """Fork, spawn and exit."""
 
+import atexit
+import os
 import threading
 from pathlib import Path
 
 import pytest
 import torch
 
-from tests.support.processes import ROOT, python, python_code
+from tests.support.processes import ROOT, python
+from tests.support.set_ups import (
+    HOST,
+)
 
 SCENARIOS = ROOT / "tests" / "runtime" / "scenarios"
 
@@ -43,8 +48,7 @@ def test_sending_a_tensor_waits_for_an_op_that_is_writing_it():
 
 
 def test_forked_child_is_refused_the_device_and_keeps_the_cpu():
-    code = """
-        import os, pytest, torch, torch_dipu
+    def program():
         kept = []
         library = torch.library.Library("cache", "DEF")
         library.define("fill(Tensor x) -> ()")
@@ -55,10 +59,18 @@ def test_forked_child_is_refused_the_device_and_keeps_the_cpu():
         event.record()
         torch.ops.cache.fill(inherited)
         if os.fork() == 0:
-            for use in (inherited.sum, inherited.cpu, pinned.cuda, stream.synchronize,
-                        lambda: inherited + inherited, lambda: torch.ones(1, device="cuda"),
-                        lambda: repr(inherited), lambda: torch.save(inherited, os.devnull),
-                        torch.cuda.current_device, torch.cuda.synchronize):
+            for use in (
+                inherited.sum,
+                inherited.cpu,
+                pinned.cuda,
+                stream.synchronize,
+                lambda: inherited + inherited,
+                lambda: torch.ones(1, device="cuda"),
+                lambda: repr(inherited),
+                lambda: torch.save(inherited, os.devnull),
+                torch.cuda.current_device,
+                torch.cuda.synchronize,
+            ):
                 with pytest.raises(RuntimeError, match="Cannot re-initialize CUDA in forked"):
                     use()
             assert not torch.cuda.is_initialized()
@@ -68,8 +80,8 @@ def test_forked_child_is_refused_the_device_and_keeps_the_cpu():
             raise SystemExit(0)
         assert os.wait()[1] == 0
         assert inherited.sum().item() == 1000
-    """
-    python_code(code)
+
+    HOST.call(program, finalizes=True)
 
 
 def test_device_memory_is_on_huge_pages_and_kept_from_children():
@@ -88,41 +100,44 @@ def test_device_memory_is_on_huge_pages_and_kept_from_children():
 
 
 def test_exit_with_live_tensors_streams_and_threads():
-    code = """
-        import atexit, threading, torch
+    def program():
         atexit.register(lambda: print(tensor.sum().item()))  # Runs after dipu's own hook.
-        import torch_dipu
+
         tensor, pinned = torch.ones(5, device="cuda:1"), torch.ones(5).pin_memory()
         stream = torch.cuda.Stream()
         event = stream.record_event()
         tensor.record_stream(stream)
         ready = threading.Barrier(2)
+
         def idle():
             with torch.cuda.stream(torch.cuda.Stream()):
                 held = torch.ones(5, device="cuda", requires_grad=True)
                 held.sum().backward()
                 ready.wait()
                 threading.Event().wait()
+
         threading.Thread(target=idle, daemon=True).start()
         ready.wait()
         torch.set_default_device("cuda")
-    """
-    result = python_code(code)
+        return tensor, pinned, stream, event
+
+    result = HOST.call(program, imports_dipu=False, finalizes=True)
     assert result.stdout == "5.0\n"
     assert [line for line in result.stderr.splitlines() if "using vendor" not in line] == []
 
 
 def test_exit_waits_for_autograds_device_thread():
     """The thread is held inside a backward pass until exit has begun."""
-    code = """
-        import atexit, threading, torch
+
+    def program():
         atexit.register(lambda: print("released" if released else "still held"))
-        import torch_dipu
+
         exiting, released = threading.Event(), []
         atexit.register(exiting.set)
 
         class Slow(torch.autograd.Function):
             forward = staticmethod(lambda ctx, x: x * 2)
+
             @staticmethod
             def backward(ctx, gradient):
                 started.set()
@@ -135,5 +150,7 @@ def test_exit_waits_for_autograds_device_thread():
         loss = Slow.apply(torch.ones(2, device="cuda", requires_grad=True)).sum()
         threading.Thread(target=loss.backward, daemon=True).start()
         started.wait()
-    """
-    assert python_code(code, check=False).stdout == "released\n"
+
+    assert (
+        HOST.call(program, imports_dipu=False, finalizes=True, check=False).stdout == "released\n"
+    )

@@ -11,4 +11,4 @@ if __name__ == "__main__":
     for module in sys.argv[1:]:
         importlib.import_module(module)
     del sys.argv[1:]
-    kept_until_exit = pickle.load(sys.stdin.buffer)()
+    sys.kept_until_exit = pickle.load(sys.stdin.buffer)()

@@ -98,7 +98,8 @@ class SetUp:
         """Starts a `Process` that imports dipu, unless told not to, and calls the function.
 
         A function that is defined in a test takes along the variables and modules that it names,
-        and nothing else. One of a module's own is found by importing that module.
+        and nothing else. One of a module's own is found by importing that module. What it returns
+        stays alive until the process exits.
         """
         with tempfile.TemporaryFile() as request:
             _Pickler(request).dump(functools.partial(function, *arguments))

@@ -1,12 +1,14 @@
-from pathlib import Path
-
 import torch
 
 import torch_dipu
-from tests.support.processes import forked_code
+from tests.support.set_ups import SIM, slow, under
 from torch_dipu import NativeMemoryFormat
 
 DEVICE = torch_dipu.diputype
+# `host` has no tiled formats, so the tests run on `sim`. These also run on the other device type.
+in_both_modes = under(
+    SIM, slow(SIM.but("sim, separate, no kernels", DIPU_MOCK_CUDA=0, DIPU_SIM_GROUPS="-kernels"))
+)
 
 
 def cast(tensor, name):
@@ -22,11 +24,3 @@ def sample(name="FRACTAL_NZ", shape=None):
     shape = shape or ((3, 18, 2, 3, 2) if name in ("NDC1HWC0", "FRACTAL_Z_3D") else (3, 18, 2, 4))
     values = torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
     return values, cast(values.to(DEVICE), name)
-
-
-def run_in_child(modules, *options, **variables):
-    """Runs modules of this folder with pytest, in a child that is on `sim` by default."""
-    paths = [str(Path(__file__).with_name(f"{module}.py")) for module in modules]
-    arguments = ["--noconftest", "-n0", "-q", "-pno:cacheprovider", *options, *paths]
-    code = f"import pytest; raise SystemExit(pytest.main({arguments}))"
-    assert " passed" in forked_code(code, **{"DIPU_VENDOR": "sim"} | variables).stdout

@@ -4,8 +4,12 @@ import json
 import os
 
 import pytest
+import torch
 
 from tests.support.processes import build_vendor, dipu, python_code
+from tests.support.set_ups import (
+    MINIMAL,
+)
 from torch_dipu import _C
 
 
@@ -82,16 +86,16 @@ def test_named_vendor_that_is_absent_is_an_error(tmp_path):
     assert "cannot be used: no card" in result.stderr.splitlines()[-1]
 
 
-def test_driver_starts_at_first_use_and_its_failure_keeps_its_words(minimal_vendor):
-    code = """
-        import os, warnings, pytest, torch
+def test_driver_starts_at_first_use_and_its_failure_keeps_its_words():
+    def program():
         threads = len(os.listdir("/proc/self/task"))
-        import torch_dipu
+        import torch_dipu  # noqa: F401
+
         assert len(os.listdir("/proc/self/task")) == threads
         torch.manual_seed(0)
         with pytest.warns(UserWarning, match="the driver is too old"):
             assert not torch.cuda.is_available()
-        with pytest.raises(RuntimeError, match="minimal could not count .* the driver is too old"):
+        with pytest.raises(RuntimeError, match=r"minimal could not count .* the driver is too old"):
             torch.ones(1, device="cuda")
-    """
-    python_code(code, DIPU_VENDOR=minimal_vendor, MINIMAL_DRIVER_FAILS=1)
+
+    MINIMAL.call(program, imports_dipu=False, finalizes=True, MINIMAL_DRIVER_FAILS=1)

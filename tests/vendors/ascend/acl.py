@@ -5,11 +5,10 @@ from ctypes import byref, c_bool, c_double, c_int64, c_size_t, c_uint64, c_void_
 
 import torch
 
+from tests.vendors.ascend.controls import Library
 from tests.vendors.ascend.controls import library as runtime
-from tests.vendors.ascend.controls import load
 
-objects, ops = load("nnopbase"), load("opapi")
-runtime.aclGetRecentErrMsg.restype = ctypes.c_char_p
+objects, ops = Library("nnopbase"), Library("opapi")
 
 TYPES = {torch.float32: 0, torch.float16: 1, torch.int8: 2, torch.int32: 3, torch.uint8: 4}
 TYPES |= {torch.int64: 9, torch.float64: 11, torch.bool: 12, torch.bfloat16: 27}

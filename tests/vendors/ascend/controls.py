@@ -12,14 +12,35 @@ def load(name):
     return ctypes.CDLL(f"{os.environ['ASCEND_HOME_PATH']}/lib64/lib{name}.so")
 
 
-library = load("ascendcl")
-library.stand_in_calls.restype = ctypes.c_char_p
-library.stand_in_live.restype = ctypes.c_int64
+class Library:
+    """Loads at first use, so that pytest's own process can import the tests."""
+
+    def __init__(self, name, **result_types):
+        self.name, self.result_types = name, result_types
+
+    def __getattr__(self, symbol):
+        if not symbol.startswith(("acl", "stand_in_")):  # pytest and pickle look for others.
+            raise AttributeError(symbol)
+        function = vars(self)[symbol] = getattr(load(self.name), symbol)
+        function.restype = self.result_types.get(symbol, ctypes.c_int)
+        return function
+
+
+library = Library(
+    "ascendcl",
+    stand_in_calls=ctypes.c_char_p,
+    stand_in_live=ctypes.c_int64,
+    aclGetRecentErrMsg=ctypes.c_char_p,
+)
 
 
 def live():
     """How many handles of each kind have been created and not destroyed."""
     return {kind: library.stand_in_live(index) for index, kind in enumerate(_HANDLES)}
+
+
+def assert_nothing_leaks():
+    assert (live()["descriptors"], live()["executors"]) == (0, 0), live()
 
 
 def calls():

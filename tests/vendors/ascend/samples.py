@@ -1,4 +1,4 @@
-"""PyTorch's OpInfo samples for the ops that reach an aclnn kernel, through the conformance checks.
+"""PyTorch's OpInfo samples for the ops that reach an aclnn kernel, through tests/opinfo's checks.
 
 It changes PyTorch's global state, so only a process over the stand-in imports it.
 """
@@ -36,7 +36,7 @@ NAMES = """
     nn.functional.max_pool2d nn.functional.nll_loss nn.functional.relu nn.functional.rms_norm
     nn.functional.scaled_dot_product_attention nn.functional.silu
 """.split()  # noqa: SIM905
-# By foreach_checks.py and kernel_checks.py.
+# By test_foreach.py and test_kernels.py.
 CHECKED_ELSEWHERE = r"_foreach_.*|_fused_.*|_amp_.*|random_.to"
 # Overloads that the database has few samples for, or none.
 MORE = [

@@ -1,59 +1,98 @@
 """What CANN would let pass in silence: faults, bad indices, overflows and sums in any order."""
 
 import pytest
+import torch
+import torch.nn.functional as F
+from torch import cuda
 
-INDEXERS = ["embedding", "embedding, int32", "cross_entropy", "gather", "scatter", "scatter_add"]
-INDEXERS += ["scatter_, a number", "index_select", "index", "index_put"]
+from tests.support.set_ups import under
+from tests.vendors.ascend.controls import calls, held, queue_fault
+from tests.vendors.ascend.set_ups import ASCEND
+
+WAITS = {
+    "device": lambda x, event: cuda.synchronize(),
+    "stream": lambda x, event: cuda.current_stream().synchronize(),
+    "event": lambda x, event: event.synchronize(),
+    "copy": lambda x, event: x.cpu(),
+}
+# Each uses a 4 x 4 tensor, with the first index that is below its range and the first above it.
+INDEXERS = {
+    "embedding": (lambda x, i: F.embedding(i, x), -1, "embedding"),
+    "embedding, int32": (lambda x, i: F.embedding(i.int(), x), -1, "embedding"),
+    "cross_entropy": (lambda x, i: F.cross_entropy(x[:2], i), -1, "ignore_index"),
+    "gather": (lambda x, i: x[0].gather(0, i), -1, "gather"),
+    "scatter": (lambda x, i: x[0].scatter(0, i, x[1]), -1, "scatter"),
+    "scatter_, a number": (lambda x, i: x[0].scatter_(0, i, 2), -1, "scatter"),
+    "scatter_add": (lambda x, i: x[0].scatter_add(0, i, x[1]), -1, "scatter"),
+    "index_select": (lambda x, i: x.index_select(1, i), -1, "index_select"),
+    "index": (lambda x, i: x[i * 0, i], -5, "indices"),
+    "index_put": (lambda x, i: x.index_put_((i,), x[0].clone()), -5, "indices"),
+}
 
 
-@pytest.mark.parametrize("wait", ["device", "stream", "event", "copy"])
-def test_a_kernels_fault_fails_every_later_wait_in_canns_words(stand_in, wait):
-    code = f"from tests.vendors.ascend.fault_cases import *; fault_on_a_side_stream({wait!r})"
-    stand_in(code, finalizes=wait == "device")
+@pytest.mark.parametrize("wait", WAITS)
+def test_a_kernels_fault_fails_every_later_wait_in_canns_words(wait):
+    def program():
+        weights, side, main = torch.ones(2).cuda(), cuda.Stream(), cuda.current_stream()
+        with held(side):
+            queue_fault(side)
+            main.wait_stream(side)
+            weights.sub_(1)
+            stepped = main.record_event()
+        for _ in range(2):
+            with pytest.raises(
+                RuntimeError, match=r"device is lost.*507035.*a planned vector core"
+            ):
+                WAITS[wait](weights, stepped)
+        assert torch.ones(1, device="cuda:1").item() == 1
+
+    ASCEND.call(program, finalizes=wait == "device")
 
 
 @pytest.mark.parametrize("is_above", [False, True], ids=["below", "above"])
 @pytest.mark.parametrize("name", INDEXERS)
-def test_an_index_out_of_range_fails_every_later_wait(stand_in, name, is_above):
-    code = (
-        f"from tests.vendors.ascend.fault_cases import *; index_out_of_range({name!r}, {is_above})"
-    )
-    stand_in(code, DIPU_ON_FALLBACK="ERROR")
+def test_an_index_out_of_range_fails_every_later_wait(name, is_above):
+    def program():
+        use, below, words = INDEXERS[name]
+        x = torch.ones(4, 4).cuda()
+        use(x, torch.tensor([below + 1, 3]).cuda())
+        cuda.synchronize()
+        indices = torch.tensor([0, 4 if is_above else below]).cuda()
+        before = calls()
+        use(x, indices)
+        assert not [each for each in calls() - before if "Synchronize" in each or "Query" in each]
+        for wait in WAITS.values():
+            with pytest.raises(RuntimeError, match=f"device-side assert triggered.*{words}"):
+                wait(x, cuda.current_stream().record_event())
+
+    ASCEND.call(program, DIPU_ON_FALLBACK="ERROR")
 
 
-def test_the_check_of_indices_can_be_switched_off(stand_in):
-    code = """
-        import torch, torch_dipu
-        from tests.vendors.ascend.controls import calls
-        assert torch.arange(3.0).cuda()[torch.tensor([2]).cuda()].item() == 2
-        assert calls()["aclnnIndex"] == 1 and not calls()["aclnnClamp"]
-    """
-    stand_in(code, DIPU_ASCEND_CHECK_INDICES="false")
+@under(ASCEND.but(DIPU_ASCEND_CHECK_INDICES="false"))
+def test_the_check_of_indices_can_be_switched_off():
+    assert torch.arange(3.0).cuda()[torch.tensor([2]).cuda()].item() == 2
+    assert calls()["aclnnIndex"] == 1 and not calls()["aclnnClamp"]
 
 
-def test_deterministic_mode_reaches_cann_on_every_device(stand_in):
-    code = """
-        import torch, torch_dipu
-        torch.manual_seed(0)
-        rows, indices = torch.randn(64, 32), torch.zeros(64, dtype=torch.long)
-        backward = torch.ops.aten.embedding_dense_backward
-        for is_on, device in [(False, 0), (True, 0), (True, 1), (False, 1), (True, 0), (False, 0)]:
-            torch.use_deterministic_algorithms(is_on)
-            sums = [backward(rows.to(device), indices.to(device), 1, -1, False) for _ in range(2)]
-            assert torch.equal(sums[0].cpu(), sums[1].cpu()) == is_on
-    """
-    stand_in(code, STAND_IN_UNORDERED=1)
+@under(ASCEND.but(STAND_IN_UNORDERED=1, imports_dynamo=True))
+def test_deterministic_mode_reaches_cann_on_every_device():
+    torch.manual_seed(0)
+    rows, indices = torch.randn(64, 32), torch.zeros(64, dtype=torch.long)
+    backward = torch.ops.aten.embedding_dense_backward
+    for is_on, device in [(False, 0), (True, 0), (True, 1), (False, 1), (True, 0), (False, 0)]:
+        torch.use_deterministic_algorithms(is_on)
+        sums = [backward(rows.to(device), indices.to(device), 1, -1, False) for _ in range(2)]
+        assert torch.equal(sums[0].cpu(), sums[1].cpu()) == is_on
 
 
 @pytest.mark.parametrize("chip", ["Ascend910A", "Ascend310P3"])
-def test_grad_scaler_is_refused_before_a_step_where_overflows_saturate(stand_in, chip):
-    code = f"""
-        import pytest, torch, torch_dipu
+def test_grad_scaler_is_refused_before_a_step_where_overflows_saturate(chip):
+    def program():
         weight = torch.ones(2, device="cuda", requires_grad=True)
         optimizer, scaler = torch.optim.SGD([weight], lr=1), torch.amp.GradScaler()
         scaler.scale((weight.half() * 2).float().sum()).backward()
-        with pytest.raises(RuntimeError, match="GradScaler cannot work on {chip}.*enabled=False"):
+        with pytest.raises(RuntimeError, match=f"GradScaler cannot work on {chip}.*enabled=False"):
             scaler.step(optimizer)
         assert weight.tolist() == [1, 1]
-    """
-    stand_in(code, STAND_IN_CHIP=chip)
+
+    ASCEND.but(imports_dynamo=True).call(program, STAND_IN_CHIP=chip)

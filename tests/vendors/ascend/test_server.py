@@ -7,17 +7,24 @@ import shutil
 import subprocess
 
 import pytest
+import torch
 
+import torch_dipu
 from tests.affinity.machines import ATLAS_800_A2
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, forked_code
+from tests.vendors.ascend.set_ups import ASCEND
 
 # By physical id, as `npu-smi info` shows them on an Atlas 800 A2.
 BUSES = ["c1", "c2", "81", "82", "01", "02", "41", "42"]
-START = "import json, torch, torch_dipu\n"
-PLACES = """
-places = map(torch_dipu._C.affinity_of, range(torch.cuda.device_count()))
-print(json.dumps([[each["physical_index"], each["numa_node"]] for each in places]))
-"""
+
+
+def start(check=True, **variables):
+    return forked_code("import torch_dipu", check=check, **ASCEND.variables(**variables))
+
+
+def print_places():
+    places = map(torch_dipu._C.affinity_of, range(torch.cuda.device_count()))
+    print(json.dumps([[each["physical_index"], each["numa_node"]] for each in places]))
 
 
 def write(path, text=""):
@@ -61,22 +68,22 @@ def server(tmp_path):
     ],
 )
 def test_devices_are_located_through_every_renumbering(
-    stand_in, server, tmp_path, mounted, variables, physical_ids
+    server, tmp_path, mounted, variables, physical_ids
 ):
     compile_library(ROOT / "tests/vendors/ascend/dcmi.c", tmp_path / "usr/local/dcmi/libdcmi.so")
     buses = " ".join(BUSES[each] for each in mounted)
-    result = stand_in(START + PLACES, STAND_IN_BUSES=buses, **server(mounted) | variables)
+    result = ASCEND.call(print_places, STAND_IN_BUSES=buses, **server(mounted) | variables)
     expected = [[each, ATLAS_800_A2.device_nodes[each]] for each in physical_ids]
     assert json.loads(result.stdout) == expected
 
 
-def test_physical_ids_need_no_management_library(stand_in, server):
-    assert json.loads(stand_in(START + PLACES, **server([3, 4])).stdout) == [[3, None], [4, None]]
+def test_physical_ids_need_no_management_library(server):
+    assert json.loads(ASCEND.call(print_places, **server([3, 4])).stdout) == [[3, None], [4, None]]
 
 
 @pytest.mark.parametrize(("listed", "count"), [("0, 1", 1), ("1,0", None), ("0,5", 1)])
-def test_a_list_that_cann_cuts_short_is_explained(stand_in, listed, count):
-    result = stand_in(START + "print(torch.cuda.device_count())", ASCEND_RT_VISIBLE_DEVICES=listed)
+def test_a_list_that_cann_cuts_short_is_explained(listed, count):
+    result = ASCEND.call(lambda: print(torch.cuda.device_count()), ASCEND_RT_VISIBLE_DEVICES=listed)
     assert f"ASCEND_RT_VISIBLE_DEVICES='{listed}' gives {int(result.stdout)} of" in result.stderr
     assert count in (None, int(result.stdout))
 
@@ -91,71 +98,74 @@ def test_a_list_that_cann_cuts_short_is_explained(stand_in, listed, count):
         ("24.1.rc2", "expandable_segments:True", True),
     ],
 )
-def test_pages_follow_the_driver_and_copies_between_cards_work(
-    stand_in, server, driver, options, has_pages
-):
-    code = """
-    import torch, torch_dipu
-    values = torch.arange(1 << 20)
-    there = values.cuda(0).cuda(1)
-    assert torch.equal(there.cpu(), values)
-    print(any(segment["is_expandable"] for segment in torch.cuda.memory_snapshot()))
-    """
+def test_pages_follow_the_driver_and_copies_between_cards_work(server, driver, options, has_pages):
+    def program():
+        values = torch.arange(1 << 20)
+        there = values.cuda(0).cuda(1)
+        assert torch.equal(there.cpu(), values)
+        print(any(segment["is_expandable"] for segment in torch.cuda.memory_snapshot()))
+
     is_old = int(driver != "25.0.rc1")
     variables = server([0, 1], driver) | {"STAND_IN_OLD_DRIVER": is_old}
-    assert stand_in(code, PYTORCH_NPU_ALLOC_CONF=options, **variables).stdout == f"{has_pages}\n"
+    assert (
+        ASCEND.call(program, PYTORCH_NPU_ALLOC_CONF=options, **variables).stdout == f"{has_pages}\n"
+    )
 
 
-def test_it_is_chosen_where_there_is_a_device(stand_in, server):
-    code = START + "print(torch_dipu.vendor_type, torch.cuda.get_device_name())"
-    assert stand_in(code, DIPU_VENDOR=None, **server([0])).stdout == "NPU Ascend910B1\n"
+def test_it_is_chosen_where_there_is_a_device(server):
+    def program():
+        print(torch_dipu.vendor_type, torch.cuda.get_device_name())
+
+    assert ASCEND.call(program, DIPU_VENDOR=None, **server([0])).stdout == "NPU Ascend910B1\n"
 
 
-def test_a_machine_with_no_card_hears_nothing_of_it(stand_in, tmp_path):
-    result = stand_in(START, DIPU_VENDOR=None, DIPU_ASCEND_SYSTEM_ROOT=tmp_path)
+def test_a_machine_with_no_card_hears_nothing_of_it(tmp_path):
+    result = start(DIPU_VENDOR=None, DIPU_ASCEND_SYSTEM_ROOT=tmp_path)
     assert "using vendor" in result.stderr and "ascend" not in result.stderr
 
 
-def assert_is_named(stand_in, cause, **variables):
+def assert_is_named(cause, **variables):
     """As the reason for passing the vendor over, and as the error if it was asked for."""
-    notice = stand_in(START, DIPU_VENDOR=None, **variables).stderr
+    notice = start(DIPU_VENDOR=None, **variables).stderr
     assert "using vendor host" in notice and "not ascend" in notice and cause in notice
-    failure = stand_in(START, check=False, **variables).stderr
+    failure = start(check=False, **variables).stderr
     assert "RuntimeError: DIPU_VENDOR='ascend' cannot be used" in failure and cause in failure
 
 
-def test_no_cann_is_named(stand_in, server):
-    assert_is_named(stand_in, "CANN is missing", ASCEND_HOME_PATH=None, **server([0]))
+def test_no_cann_is_named(server):
+    assert_is_named("CANN is missing", ASCEND_HOME_PATH=None, **server([0]))
 
 
-def test_an_environment_that_was_not_sourced_is_named(stand_in, server, tmp_path):
+def test_an_environment_that_was_not_sourced_is_named(server, tmp_path):
     script = tmp_path / "usr/local/Ascend/ascend-toolkit/set_env.sh"
     write(script)
-    assert_is_named(stand_in, f"source {script}", ASCEND_HOME_PATH=None, **server([0]))
+    assert_is_named(f"source {script}", ASCEND_HOME_PATH=None, **server([0]))
 
 
-def test_too_old_a_cann_is_named(stand_in, server):
+def test_too_old_a_cann_is_named(server):
     cause = "CANN is too old: it lacks aclrtCreateEventExWithFlag"
-    assert_is_named(stand_in, cause, without=["aclrtCreateEventExWithFlag"], **server([0]))
+    assert_is_named(cause, without=["aclrtCreateEventExWithFlag"], **server([0]))
 
 
-def test_no_driver_is_named(stand_in, server, tmp_path):
+def test_no_driver_is_named(server, tmp_path):
     driver, runtime = tmp_path / "gone/libascend_hal.so", tmp_path / "cann/lib64/libascendcl.so"
     compile_library(os.devnull, driver, "-Wl,-soname,libascend_hal.so")
     compile_library(os.devnull, runtime, "-Wl,--no-as-needed", driver)
     shutil.rmtree(driver.parent)
     variables = server([0]) | {"ASCEND_HOME_PATH": tmp_path / "cann"}
-    assert_is_named(stand_in, "Ascend's driver is missing", **variables)
+    assert_is_named("Ascend's driver is missing", **variables)
 
 
-def test_no_device_is_named(stand_in, server):
+def test_no_device_is_named(server):
     variables = server([])
-    assert "no /dev/davinci0" in stand_in(START, DIPU_VENDOR=None, **variables).stderr
-    result = stand_in(START + "assert not torch.cuda.is_available()", **variables)
-    assert "CANN finds no Ascend device" in result.stderr
+    assert "no /dev/davinci0" in start(DIPU_VENDOR=None, **variables).stderr
+    result = ASCEND.call(lambda: print(torch.cuda.is_available()), **variables)
+    assert result.stdout == "False\n" and "CANN finds no Ascend device" in result.stderr
 
 
-def test_no_kernels_are_named_and_the_program_runs(stand_in):
-    code = START + "print((torch.ones(2, device='cuda') + 1).tolist())"
-    result = stand_in(code, without=["libopapi.so"])
+def test_no_kernels_are_named_and_the_program_runs():
+    def program():
+        print((torch.ones(2, device="cuda") + 1).tolist())
+
+    result = ASCEND.call(program, without=["libopapi.so"])
     assert result.stdout == "[2.0, 2.0]\n" and "Ascend-cann-kernels" in result.stderr

@@ -1,21 +1,12 @@
 """An installed torch_npu, played by a package that loads itself with torch as the real one does."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.support.processes import dipu, python_code
 
-PROBE = """
-import importlib.util, os, sitecustomize, subprocess, sys
-assert importlib.util.find_spec("torch_npu") is None
-import torch
-assert torch.accelerator.current_accelerator().type == "cuda" and sitecustomize.IS_THE_USERS
-try:
-    import torch_npu
-except ImportError:
-    print(torch.ones(1).cuda().device, flush=True)
-if len(sys.argv) > 1:
-    subprocess.run([sys.executable, __file__], check=True)
-"""
+PROBE = Path(__file__).with_name("probe_torch_npu.py")
 
 
 @pytest.fixture
@@ -25,16 +16,14 @@ def site(tmp_path):
     (metadata / "METADATA").write_text("Name: torch-npu\nVersion: 2.13.0\n")
     (metadata / "entry_points.txt").write_text("[torch.backends]\ntorch_npu = torch_npu:load\n")
     (tmp_path / "torch_npu.py").write_text(
-        "import torch\ntorch.utils.rename_privateuse1_backend('npu')\ndef load(): pass\n"
+        "import torch; torch.utils.rename_privateuse1_backend('npu'); load = lambda: None"
     )
     (tmp_path / "sitecustomize.py").write_text("IS_THE_USERS = True\n")
     return tmp_path
 
 
-def test_dipu_run_hides_it_from_the_program_and_its_children(site, tmp_path_factory):
-    probe = tmp_path_factory.mktemp("program") / "probe.py"
-    probe.write_text(PROBE)
-    result = dipu("run", probe, "again", PYTHONPATH=site)
+def test_dipu_run_hides_it_from_the_program_and_its_children(site):
+    result = dipu("run", PROBE, "again", PYTHONPATH=site)
     assert result.stdout.split() == ["cuda:0", "cuda:0"]
 
 

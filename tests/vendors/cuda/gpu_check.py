@@ -41,12 +41,6 @@ NEED_TWO_DEVICES = {
     "memory_stats_peak",
 }
 
-DESCRIBE = """
-import json, platform, torch
-cards = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
-print(json.dumps([cards, f"PyTorch {torch.__version__}, Python {platform.python_version()}"]))
-"""
-
 
 class Outcome(NamedTuple):
     verdict: str  # "ok", "FAILED", "TIMED OUT", or "skipped: " and why.
@@ -174,7 +168,7 @@ def check(options):
     """Returns the report's lines, and what failed."""
     seconds = options.minutes * 60
     deadline = time.monotonic() + seconds
-    machine = python(["-c", DESCRIBE], deadline)
+    machine = python([Path(__file__).with_name("describe_machine.py")], deadline)
     if machine.is_bad:
         return [machine.excerpt()], ["importing PyTorch"]
     cards, versions = json.loads(machine.output.splitlines()[-1])

@@ -1,7 +1,7 @@
 """What a program can expect of CUDA's allocator, be it PyTorch's or one of dipu's.
 
-The values travel by copies alone, since the stand-in runs no kernels. As a program, this runs all
-the checks that the machine has the cards for.
+The values travel by copies alone, since the stand-in runs no kernels. test_native.py runs each
+check over the stand-in. As a program, which scripts/gpu_check starts, this runs them on real cards.
 """
 
 import ctypes
@@ -13,7 +13,7 @@ from contextlib import contextmanager
 import pytest
 import torch
 
-from tests.vendors.cuda.controls import IS_STAND_IN, delayed, external_stream, held
+from tests.vendors.cuda.controls import delayed, external_stream, held
 
 MIB = 2**20
 cuda = torch.cuda
@@ -279,20 +279,21 @@ CHECKS = [
 ]
 
 
-def run_checks():
+def run_check(check):
     cuda.init()
-    checks = CHECKS + ([copies_reach_the_other_card] if cuda.device_count() > 1 else [])
-    for check in checks + ([a_custom_allocator_serves_its_pool] if IS_STAND_IN else []):
-        check()
-        gc.collect(1)
-        cuda.synchronize()
-        cuda.empty_cache()
-        assert cuda.memory_allocated() < MIB, check.__name__
+    check()
+    gc.collect(1)
+    cuda.synchronize()
+    cuda.empty_cache()
+    assert cuda.memory_allocated() < MIB, check.__name__
 
 
 if __name__ == "__main__":
     if "DIPU_TORCH_ALLOCATOR_CONF" not in os.environ:
         a_tensor_has_an_ipc_handle()
-    run_checks()
+    for each in CHECKS:
+        run_check(each)
+    if cuda.device_count() > 1:
+        run_check(copies_reach_the_other_card)
     the_history_has_stacks_and_events()
     print("ok")
