@@ -5,7 +5,7 @@ import itertools
 import pytest
 import torch
 
-from tests.memory.test_promises import ALGORITHMS, ON_HOST, ON_SIM
+from tests.memory.support import ALGORITHMS, ON_HOST, ON_SIM
 from tests.support.processes import PROGRAMS, run_program
 from tests.support.set_ups import HOST, slow
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import torch_dipu
-from tests.memory.checks import MIB, block, recording
+from tests.memory.support import MIB, block, recording
 from torch_dipu import _C
 
 cuda = torch.cuda

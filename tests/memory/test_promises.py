@@ -3,19 +3,14 @@
 import gc
 import pickle
 import threading
-from contextlib import contextmanager
 
 import pytest
 import torch
 
-from tests.support.set_ups import HOST, SIM, algorithm, under
+from tests.memory.support import MIB, ON_HOST, ON_SIM, block, recording
+from tests.support.set_ups import under
 from tests.vendors.sim.controls import held
 
-MIB = 2**20
-ALGORITHMS = ["TORCH", "BF", "BS", "RAW"]
-ON_HOST = [HOST.but(f"host, {name}", **algorithm(name)) for name in ALGORITHMS]
-ON_SIM = [SIM.but(f"sim, {name}", **algorithm(name)) for name in ALGORITHMS]
-ON_SIM += [SIM.but(DIPU_SIM_VIRTUAL_MEMORY="off")]
 pytestmark = under(*ON_HOST, *ON_SIM)
 cuda = torch.cuda
 
@@ -26,19 +21,6 @@ def _all_is_given_back():
     gc.collect()
     cuda.empty_cache()
     assert cuda.memory_reserved() == 0
-
-
-def block(size, device="cuda"):
-    return torch.empty(size, dtype=torch.uint8, device=device)
-
-
-@contextmanager
-def recording(*args, **options):
-    cuda.memory._record_memory_history(*args, **options)
-    try:
-        yield
-    finally:
-        cuda.memory._record_memory_history(None)
 
 
 def test_statistics_equal_a_recount_of_the_snapshot():

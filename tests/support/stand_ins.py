@@ -9,6 +9,8 @@ from pathlib import Path
 
 import torch
 
+from tests.support.processes import checked
+
 
 def build_project(source, folder, *targets):
     """Brings targets of a CMake project up to date in `folder`, one process at a time."""
@@ -24,4 +26,5 @@ def build_project(source, folder, *targets):
         if cache.exists() and not all(path in cache.read_bytes() for path in paths):
             cache.unlink()  # The project or the checkout has moved.
         for arguments in ([*configure, "-B", folder], ["--build", folder, "--target", *targets]):
-            subprocess.run(["cmake", *arguments], env=os.environ | {"PATH": path}, check=True)
+            command, environment = ["cmake", *arguments], os.environ | {"PATH": path}
+            checked(subprocess.run(command, env=environment, capture_output=True, text=True))

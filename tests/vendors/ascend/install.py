@@ -103,7 +103,5 @@ def variables(without=(), **settings):
 
 
 if __name__ == "__main__":
-    with os.fdopen(os.dup(1), "w") as shell:
-        os.dup2(2, 1)  # The build talks.
-        for name, value in variables(sys.argv[1:]).items():
-            print(f"export {name}={shlex.quote(value)}", file=shell)
+    for name, value in variables(sys.argv[1:]).items():
+        print(f"export {name}={shlex.quote(value)}")
