@@ -5,10 +5,9 @@
 #include <memory_resource>
 #include <span>
 
-#include "dipu/backend/fallback/arguments.h"
-#include "dipu/backend/graphs/capture.h"
+#include "dipu/backend/base/arguments.h"
 #include "dipu/backend/kernels/vendor_kernel.h"
-#include "dipu/backend/launch.h"
+#include "dipu/backend/launch/launch.h"
 
 namespace dipu::backend {
 
@@ -68,7 +67,6 @@ class KernelCall : private DipuCall {
 template <typename Arguments, typename Run>
 bool launch_kernel(const c10::OperatorHandle& op, Stream& stream, const Arguments& arguments,
                    const Run& run) {
-  if (is_capturing(stream)) return false;  // The next route makes steps of it.
   std::optional<Launch> record;
   bool was_taken = false;
   launch<LaunchKind::kKernel>(
