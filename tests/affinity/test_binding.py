@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from tests.affinity.in_the_child import cpus, print_reason, use
-from tests.support.processes import build_vendor, forked_code
+from tests.support.processes import build_vendor, dipu, forked_code
 from tests.support.set_ups import (
     SIM,
 )
@@ -122,6 +122,7 @@ def test_dataloader_workers_follow_whenever_they_started():
     run(program)
 
 
+@pytest.mark.slow
 def test_a_child_of_a_bound_process_can_take_another_devices_cpus():
     def program():
         use(0)
@@ -208,8 +209,7 @@ def test_info_shows_the_plan():
     }
 
     def info(*options):
-        command = f"import sys, _dipu_entry; sys.argv = {['dipu', 'info', *options]}; "
-        return forked_code(command + "sys.exit(_dipu_entry.command_line())", **variables).stdout
+        return dipu("info", *options, fresh=False, **variables).stdout
 
     text = info()
     assert f"cuda:0  physical device 1, NUMA node 0, CPUs {min(SECOND)}; bound\n" in text

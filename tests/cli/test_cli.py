@@ -38,6 +38,7 @@ def test_exit_status_is_the_scripts(code, status, tmp_path):
     assert dipu("run", tmp_path / "job.py", check=False).returncode == status
 
 
+@pytest.mark.slow
 def test_child_processes_get_the_device(tmp_path):
     child = "import torch; print(torch.ones(1).cuda().device)"
     (tmp_path / "job.py").write_text(

@@ -72,6 +72,7 @@ def test_vendor_that_crashes_dipu_is_still_reported(broken):
     assert "processes printed:\n  opening the card\n" in run.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda each: each.name
 )

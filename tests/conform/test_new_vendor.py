@@ -23,6 +23,7 @@ def files_in(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
+@pytest.mark.slow
 def test_the_guides_steps_lead_from_nothing_to_collectives(tmp_path):
     (folder := tmp_path / "chips [2]").mkdir()
     output = shell(guide_as_script(), folder, tmp_path / "packages")

@@ -118,6 +118,7 @@ def test_interrupted_by_ctrl_c(vendor):
     assert statuses_in_time(job, vendor) == [0, 0, 0]
 
 
+@pytest.mark.slow
 def test_a_spawned_rank_that_raises_does_not_wait_for_its_calls(tmp_path):
     script = ROOT / "tests" / "distributed" / "spawned_rank_fails.py"
     python(script, tmp_path / "store", GLOO_SOCKET_IFNAME="lo")

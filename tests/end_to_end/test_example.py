@@ -49,6 +49,7 @@ def test_is_an_ordinary_cuda_script():
     assert "dipu" not in EXAMPLE.read_text(encoding="utf-8").lower()
 
 
+@pytest.mark.slow
 def test_losses_equal_the_cpus_without_dropout(small_model, tmp_path):
     options = ["--model", small_model, "--steps", 8, "--no-dropout", "--learning-rate", 3e-3]
     on_device = dipu("run", EXAMPLE, *options, "--output", tmp_path / "saved")
@@ -113,6 +114,7 @@ def test_diverged_model_is_not_saved(refusal):
     assert os.listdir("saved") == []
 
 
+@pytest.mark.slow
 def test_unreachable_hub_is_named(tmp_path):
     with socket.socket() as refusing:
         refusing.bind(("127.0.0.1", 0))

@@ -7,4 +7,4 @@ from tests.support.program_matrix import NUMBERS, Run
 
 @pytest.mark.parametrize("name", [name for name in NUMBERS if name != "numbers_sampling"])
 def test_program_passes_with_staged_copies(name):
-    Run(name, "sim").check()
+    Run(name, "sim").check(is_quick=True)

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.processes import PROGRAMS, run_program
 from tests.support.program_matrix import EVERY_RUN, NAMES, Run
+from tests.support.set_ups import slow
 
 # tests/memory runs the `memory_` programs on these two, under every algorithm.
 PLAIN = [Run(name, vendor) for name in NAMES for vendor in ("host", "sim")]
@@ -26,11 +27,17 @@ ON_FIVE_FUNCTIONS = [
 QUICK_ECO = [Run(f"eco_{name}", "sim") for name in ("cuda_graph", "jit_script", "profiler")]
 
 
-@pytest.mark.parametrize("run", CORE + SAMPLE + QUICK_ECO, ids=str)
+@pytest.mark.parametrize(
+    "run",
+    [run if run.hardware == "sim" else slow(run) for run in CORE + SAMPLE + QUICK_ECO],
+    ids=str,
+)
 def test_program_passes(run):
-    run.check()
+    """On `host`, each goes through `dipu run`, as a user's would."""
+    run.check(is_quick=run.hardware != "host")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ON_FIVE_FUNCTIONS)
 def test_runs_on_a_vendor_with_five_functions(name, minimal_vendor):
-    run_program(PROGRAMS / f"core_{name}.py", DIPU_VENDOR=minimal_vendor)
+    run_program(PROGRAMS / f"core_{name}.py", imports_dynamo=True, DIPU_VENDOR=minimal_vendor)

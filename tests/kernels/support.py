@@ -27,6 +27,12 @@ def routed(work):
     return results[0], [(each["kind"], each["op"].removeprefix("aten::")) for each in launches]
 
 
+def ops_with_kernels():
+    """The names of the vendor's kernels, from the table that `dipu info --op` shows."""
+    steps = (step for row in _C.routes() for step in row["steps"] if step["step"] == "kernel")
+    return {f"aten::{step['details']['kernel']}" for step in steps}
+
+
 def by_kernel(work):
     result, launches = routed(work)
     assert {kind for kind, _ in launches} == {"kernel"}, launches

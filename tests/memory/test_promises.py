@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tests.memory.support import MIB, ON_HOST, ON_SIM, block, recording
-from tests.support.set_ups import under
+from tests.support.set_ups import slow, under
 from tests.vendors.sim.controls import held
 
 pytestmark = under(*ON_HOST, *ON_SIM)
@@ -84,6 +84,7 @@ def test_caching_can_be_turned_off():
     assert cuda.memory_reserved() == 0
 
 
+@under(ON_HOST[0], *map(slow, ON_HOST[1:] + ON_SIM))  # It imports the compiler.
 def test_history_shows_where_blocks_came_from():
     with recording(stacks="python"):
         kept = block(5 * MIB)

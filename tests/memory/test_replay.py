@@ -1,5 +1,6 @@
 """Recording traces, and `dipu replay`."""
 
+import functools
 import gzip
 import json
 import os
@@ -9,11 +10,14 @@ from xml.etree import ElementTree
 import pytest
 import torch
 
-from tests.support.processes import ROOT, dipu, python, python_code
+from tests.support import processes
+from tests.support.processes import ROOT, python, python_code
 from tests.support.set_ups import (
     HOST,
 )
 from torch_dipu._cli import trace_file
+
+dipu = functools.partial(processes.dipu, fresh=False)
 
 MIB = 2**20
 SCENARIOS = ROOT / "tests" / "memory"
@@ -104,10 +108,11 @@ def test_bad_traces_are_named_and_the_rest_still_replay(tmp_path):
     assert absent == "dipu: absent: No such file or directory"
 
 
+@pytest.mark.slow
 def test_table_ends_with_a_recommendation_and_the_plot_keeps_names_as_text(tmp_path):
     name = r"$\oops$ <b>.trace"
     (tmp_path / name).write_text(FRAGMENTING)
-    result = dipu("replay", name, "--plot=chart.svg", cwd=tmp_path)
+    result = dipu("replay", name, "--plot=chart.svg", fresh=True, cwd=tmp_path)
     # RAW reserves less, but keeps calling the device.
     assert result.stdout.splitlines()[-2:] == [
         "Recommended settings, which reserve 1.524 times the peak requested:",

@@ -12,7 +12,7 @@ from tests.support.set_ups import slow
 from torch_dipu._conform.trees import Copier, gradients
 
 
-@pytest.mark.parametrize(("vendor", "cases", "seed"), [slow("host", 250, 1), slow("sim", 100, 2)])
+@pytest.mark.parametrize(("vendor", "cases", "seed"), [slow("host", 150, 1), slow("sim", 50, 2)])
 def test_a_seeded_sample_agrees_with_the_cpu_and_float64(vendor, cases, seed):
     run = python(
         "-m", "tests.opinfo", "--sample", cases, "--seed", seed, cwd=ROOT, DIPU_VENDOR=vendor

@@ -216,6 +216,7 @@ def test_custom_op(device_types):
     assert set(seen) == {device_types or "cuda"}
 
 
+@pytest.mark.slow
 @under(HOST.but("redirected", DITORCH_SHOW_DEVICE_AS_CUDA=0))
 def test_where_tensors_say_dipu_and_programs_say_cuda():
     @torch.library.custom_op("stacks::twice", mutates_args=(), device_types="cuda")

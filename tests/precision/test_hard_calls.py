@@ -1,14 +1,14 @@
 """Long sums and extreme numbers against float64. tests/opinfo runs every size and dtype."""
 
-import contextlib
 import math
 
 import pytest
 import torch
 from torch.nn import functional
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tests.opinfo.judging import Judging
-from torch_dipu import _C
 from torch_dipu._conform import hard_calls
 
 NARROW = (torch.float16, torch.bfloat16)
@@ -22,13 +22,31 @@ def failures_of(work, *arguments):
     return judging.failures
 
 
-@contextlib.contextmanager
-def without_widening():
-    _C.set_widening(False)
-    try:
-        yield
-    finally:
-        _C.set_widening(True)
+class AsOnTheCpu(TorchDispatchMode):
+    """Gives the device the results of the CPU's kernels, with none of dipu's wider copies."""
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if (
+            op.is_view
+            or op.name() in ("aten::_to_copy", "aten::copy_")
+            or torch.Tag.inplace_view in op.tags
+        ):
+            return op(*args, **kwargs)
+        given = tree_leaves((args, kwargs))
+        is_for_device = any(
+            getattr(x, "device", x).type == "cuda"
+            for x in given
+            if isinstance(x, torch.Tensor | torch.device)
+        )
+        on_cpu = tree_map_only(torch.Tensor, torch.Tensor.cpu, (args, kwargs))
+        args_on_cpu, kwargs_on_cpu = tree_map_only(
+            torch.device, lambda _: torch.device("cpu"), on_cpu
+        )
+        result = op(*args_on_cpu, **kwargs_on_cpu)
+        if op._schema.is_mutable:
+            return kwargs.get("out", args[0]).copy_(result)
+        return tree_map_only(torch.Tensor, torch.Tensor.cuda, result) if is_for_device else result
 
 
 @pytest.mark.parametrize("name", hard_calls.LONG_SUMS)
@@ -51,12 +69,12 @@ def test_number_keeps_float32s_precision(name, dtype, number):
 
 @pytest.mark.parametrize("name", ["index_add", "index_put", "avg_pool", "windows", "sparse"])
 def test_judge_fails_the_cpus_own_16_bit_sums(name):
-    with without_widening():
+    with AsOnTheCpu():
         assert failures_of(hard_calls.long_sum, name, torch.bfloat16, 3000)
 
 
 def test_judge_fails_a_number_that_is_rounded_first():
-    with without_widening():
+    with AsOnTheCpu():
         assert failures_of(hard_calls.with_number, "zero-dimensional", torch.bfloat16, 0.999)
 
 
@@ -79,6 +97,7 @@ LONG_IN_FLOAT32 = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LONG_IN_FLOAT32)
 def test_millions_of_float32_terms(name):
     x = torch.rand(1 << 21, generator=torch.Generator().manual_seed(0)).cuda()
@@ -86,7 +105,7 @@ def test_millions_of_float32_terms(name):
 
 
 def test_judge_fails_the_cpus_own_long_float32_norm():
-    with without_widening():
+    with AsOnTheCpu():
         assert failures_of(lambda: torch.rand(1 << 21, device="cuda").norm(3))
 
 
@@ -113,6 +132,7 @@ def test_mean_loss_of_more_targets_than_float16_holds_has_a_gradient():
     assert logits.grad[0].tolist() == pytest.approx([-512 / 70_000, 512 / 70_000], rel=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [torch.nn.LSTM, torch.nn.GRU, torch.nn.RNN])
 @pytest.mark.parametrize("is_autocast", [False, True])
 def test_recurrent_weights_gradient_is_summed_over_every_step(kind, is_autocast):

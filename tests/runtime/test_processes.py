@@ -1,6 +1,7 @@
 """Fork, spawn and exit."""
 
 import atexit
+import importlib
 import os
 import threading
 from pathlib import Path
@@ -11,17 +12,19 @@ import torch
 from tests.support.processes import ROOT, python
 from tests.support.set_ups import (
     HOST,
+    slow,
 )
 
 SCENARIOS = ROOT / "tests" / "runtime" / "scenarios"
 
 
-@pytest.mark.parametrize("mode", [{}, {"DIPU_MOCK_CUDA": "false"}], ids=["cuda", "dipu"])
+@pytest.mark.parametrize("mode", [{}, slow({"DIPU_MOCK_CUDA": "false"})], ids=["cuda", "dipu"])
 def test_spawned_child_shares_memory(mode):
     result = python(SCENARIOS / "share_tensors.py", "shared", **mode)
     assert "Warning" not in result.stderr
 
 
+@pytest.mark.slow
 def test_without_memory_export_tensors_are_copied_with_one_warning(minimal_vendor):
     result = python(SCENARIOS / "share_tensors.py", "copied", DIPU_VENDOR=minimal_vendor)
     assert result.stderr.count("are sent as copies") == 1
@@ -102,6 +105,7 @@ def test_device_memory_is_on_huge_pages_and_kept_from_children():
 def test_exit_with_live_tensors_streams_and_threads():
     def program():
         atexit.register(lambda: print(tensor.sum().item()))  # Runs after dipu's own hook.
+        importlib.import_module("torch_dipu")
 
         tensor, pinned = torch.ones(5, device="cuda:1"), torch.ones(5).pin_memory()
         stream = torch.cuda.Stream()
@@ -131,6 +135,7 @@ def test_exit_waits_for_autograds_device_thread():
 
     def program():
         atexit.register(lambda: print("released" if released else "still held"))
+        importlib.import_module("torch_dipu")
 
         exiting, released = threading.Event(), []
         atexit.register(exiting.set)

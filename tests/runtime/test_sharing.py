@@ -29,6 +29,7 @@ def is_in_memory(address):
     return flag.value & 1 == 1
 
 
+@pytest.mark.slow
 def test_more_tensors_than_the_system_has_segments_all_arrive():
     assert "Warning" not in python(SCENARIOS / "share_many.py", 4200).stderr
 

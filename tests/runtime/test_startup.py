@@ -25,6 +25,7 @@ def test_imported_before_torch():
     python_code("import torch_dipu, torch; " + USE_THE_DEVICE, DIPU_AUTOLOAD=1)
 
 
+@pytest.mark.slow
 def test_imported_after_libraries_that_have_looked_at_cuda():
     def program():
         for name in ("_dynamo.device_interface", "distributed", "utils.data"):
@@ -59,6 +60,7 @@ def test_autoload():
     python_code("import torch; " + USE_THE_DEVICE, DIPU_AUTOLOAD=" Yes")
 
 
+@pytest.mark.slow
 def test_without_autoload_torch_is_untouched():
     python_code("import sys, torch; assert 'torch_dipu' not in sys.modules", DIPU_AUTOLOAD=None)
 

@@ -7,7 +7,6 @@ import shlex
 import subprocess
 import sys
 import tempfile
-import textwrap
 from pathlib import Path
 
 from tests.support.launcher import ROOT, Launcher
@@ -107,16 +106,20 @@ def python(*arguments, check=True, **options):
 
 def python_code(code, **options):
     """For one line of code. Longer programs are functions, which `SetUp.call` runs."""
-    return python("-c", textwrap.dedent(code), **options)
+    return python("-c", code, **options)
 
 
-def forked_code(*parts, **options):
-    """Runs the parts in turn, and leaves without taking the interpreter down, which is slow."""
-    return python("-c", "\n".join(map(textwrap.dedent, parts)), finalizes=False, **options)
+def forked_code(code, **options):
+    """Does the same, and leaves without taking the interpreter down, which is slow."""
+    return python("-c", code, finalizes=False, **options)
 
 
-def dipu(*arguments, **options):
-    return python("-m", "torch_dipu", *arguments, fresh=True, **options)
+def dipu(*arguments, fresh=True, **options):
+    """Runs the command. Where it would import torch, `fresh=False` saves seconds."""
+    if fresh:
+        return python("-m", "torch_dipu", *arguments, fresh=True, **options)
+    code = "import sys, _dipu_entry; sys.argv[0] = 'dipu'; sys.exit(_dipu_entry.command_line())"
+    return python("-c", code, *arguments, **options)
 
 
 def run_program(path, fresh=False, **options):

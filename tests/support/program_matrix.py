@@ -28,13 +28,16 @@ class Run(NamedTuple):
     def __str__(self):
         return "-".join(self)
 
-    def check(self, **variables):
+    def check(self, is_quick=False, **variables):
+        """A quick run takes the steps of `dipu run` by hand, in a fork that has the compiler."""
+        is_default = (self.hardware, self.algorithm) == ("host", "TORCH")
+        start = {"imports_dynamo": True} if is_quick else {"fresh": is_default}
         run_program(
             PROGRAMS / f"{self.program}.py",
-            fresh=(self.hardware, self.algorithm) == ("host", "TORCH"),  # The default set-up.
             DIPU_DEVICE_MEMCACHING_ALGORITHM=self.algorithm,
             DIPU_HOST_MEMCACHING_ALGORITHM=self.algorithm,
             **HARDWARE.get(self.hardware) or over_cann(**ASCEND_SERVERS[self.hardware]),
+            **start,
             **variables,
         )
 

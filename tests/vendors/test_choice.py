@@ -71,7 +71,7 @@ def test_first_present_vendor_is_chosen_and_the_rest_explained(tmp_path, minimal
 
 
 def test_unknown_name_lists_the_vendors():
-    result = dipu("info", "--json", check=False, DIPU_VENDOR="hots")
+    result = dipu("info", "--json", fresh=False, check=False, DIPU_VENDOR="hots")
     assert result.returncode == 1
     assert (
         "DIPU_VENDOR='hots' is not valid. It takes one of ascend, cuda, host, sim"

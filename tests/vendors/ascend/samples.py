@@ -12,6 +12,7 @@ from functools import partial
 import torch
 from torch.testing._internal import common_methods_invocations as database
 
+from tests.kernels.support import ops_with_kernels
 from tests.opinfo import op_cases
 from tests.opinfo.checks import Call, Checker
 from tests.opinfo.differences import DIFFERENCES, FAKE_TENSOR_FAULTS
@@ -76,7 +77,7 @@ def _check_more(function, checker):
 def _cases(is_quick):
     """A quick run has a few samples of each op, in float32 and in one more dtype by turns."""
     yield from ((f"more/{i}", _check_more, (function,)) for i, function in enumerate(MORE))
-    with_kernels = {name[6:].split(".")[0] for name in _C.ops_with_kernels()}
+    with_kernels = {name[6:].split(".")[0] for name in ops_with_kernels()}
     ops = [op for op in database.op_db if op.name in NAMES]
     assert {op.name for op in ops} == set(NAMES)
     for kind in () if is_quick else op_cases.FOREACH_DATABASES:
@@ -107,6 +108,6 @@ def check(is_quick):
     assert live()["descriptors"] == live()["executors"] == 0
 
     # Samples that only ever fell back would agree too.
-    listed = {name[6:] for name in _C.ops_with_kernels()}
+    listed = {name[6:] for name in ops_with_kernels()}
     unreached = {name for name in listed - taken if not re.fullmatch(CHECKED_ELSEWHERE, name)}
     assert not unreached, unreached

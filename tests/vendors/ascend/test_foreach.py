@@ -7,10 +7,10 @@ from functools import partial
 import pytest
 import torch
 
-from tests.support.set_ups import exhaustive, under
+from tests.kernels.support import ops_with_kernels
+from tests.support.set_ups import exhaustive, slow, under
 from tests.vendors.ascend.controls import counted_calls
 from tests.vendors.ascend.set_ups import ASCEND
-from torch_dipu import _C
 
 FUSED, WITHOUT_V2, PER_TENSOR = "fused", "fused without V2", "per tensor"
 
@@ -32,7 +32,9 @@ WAYS = {
     install("Ascend910B1", "aclnnForeach*GetWorkspaceSize"): PER_TENSOR,
     install("Ascend910B1", "aclnnForeach*[!e]", "aclnnForeachZeroInplace"): PER_TENSOR,
 }
-pytestmark = under(*WAYS)
+# The quick tier has the first install of each way.
+FIRSTS = {way: each for each, way in reversed(WAYS.items())}.values()
+pytestmark = under(*(each if each in FIRSTS else slow(each) for each in WAYS))
 DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.int32]
 TOLERANCES = dict(zip(DTYPES, [1e-5, 4e-3, 3e-2, 0], strict=True))
 
@@ -119,7 +121,7 @@ def check(way, name, rest, count, dtype, is_in_place):
 
 
 def test_every_kernel_is_here():
-    names = [each for each in _C.ops_with_kernels() if each.startswith("aten::_foreach_")]
+    names = [each for each in ops_with_kernels() if each.startswith("aten::_foreach_")]
     assert len(names) == len(CALLS)
 
 
@@ -135,7 +137,7 @@ def test_each_call(set_up, has_every_case):
                 raise AssertionError(f"in {call} with {case}") from error
 
 
-@under(*(each for each, way in WAYS.items() if way != PER_TENSOR))
+@under(*(each if each in FIRSTS else slow(each) for each in WAYS if WAYS[each] != PER_TENSOR))
 class TestUnusualLists:
     def test_empty_and_channels_last_tensors_are_fused(self):
         image = torch.rand(2, 3, 4, 5).to(memory_format=torch.channels_last)

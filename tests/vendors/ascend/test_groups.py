@@ -26,6 +26,7 @@ THREE = ASCEND.but(STAND_IN_DEVICES=3)
 NEVER = timedelta(days=1)
 
 
+@pytest.mark.slow
 def test_a_death_is_noticed_long_before_the_timeout_and_the_job_goes_on():
     def job():
         rank, store, x = join(NEVER)
@@ -72,6 +73,7 @@ def test_another_groups_discarded_work_ends_that_group_too():
     assert statuses_of(job, THREE) == [0] * SIZE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "cause",
     [{"STAND_IN_CHIP": "Ascend910A"}, {"without": ["aclrtStreamAbort"]}],
@@ -103,6 +105,7 @@ def test_a_network_error_fails_the_group():
     assert statuses_of(job, THREE) == [0] * SIZE
 
 
+@pytest.mark.slow
 def test_a_rank_may_leave_while_others_wait_and_a_refused_query_is_no_failure():
     """The wait outlasts the time in which a death would be noticed."""
 

@@ -11,7 +11,7 @@ from tests.support.set_ups import under
 from tests.vendors.ascend.controls import counted_calls
 from tests.vendors.ascend.set_ups import ASCEND
 
-pytestmark = under(ASCEND.but(DIPU_ON_FALLBACK="ERROR"))
+pytestmark = [pytest.mark.slow, under(ASCEND.but(DIPU_ON_FALLBACK="ERROR"))]
 
 VOCABULARY = 48
 STEPS = 4

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.kernels.support import ops_with_kernels
 from tests.support.processes import ROOT
+from tests.vendors.ascend.set_ups import ASCEND
 
 PAGE = (ROOT / "docs" / "ascend-ops.md").read_text()
 KERNELS = ROOT / "vendors" / "ascend" / "kernels"
@@ -50,9 +52,8 @@ def rows_under(heading):
     return [[[each for x in cell for each in expanded(x)] for cell in row] for row in names]
 
 
-def test_the_table_has_exactly_the_kernels(stand_in):
-    code = "from torch_dipu import _C; print(*_C.ops_with_kernels())"
-    run = stand_in(code)
+def test_the_table_has_exactly_the_kernels():
+    run = ASCEND.call(lambda: print(*ops_with_kernels()))
     assert "is not used" not in run.stderr
     documented = [f"aten::{op}" for ops, _ in rows_under("| ATen |") for op in ops]
     assert sorted(documented) == sorted(run.stdout.split())

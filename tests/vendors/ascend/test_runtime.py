@@ -1,5 +1,6 @@
 """The `ascend` vendor's runtime over the stand-in, as programs see it."""
 
+import importlib
 import os
 import runpy
 
@@ -7,6 +8,7 @@ import pytest
 import torch
 
 from tests.support.processes import PROGRAMS
+from tests.support.set_ups import slow
 from tests.vendors.ascend.controls import assert_nothing_leaks, counted_calls, library
 from tests.vendors.ascend.set_ups import ASCEND, FIXED_SEGMENTS
 
@@ -21,7 +23,7 @@ PROGRAM_NAMES = [
 ]
 
 
-@pytest.mark.parametrize("name", PROGRAM_NAMES)
+@pytest.mark.parametrize("name", [PROGRAM_NAMES[0], *map(slow, PROGRAM_NAMES[1:])])
 def test_program_runs(name):
     def program():
         runpy.run_path(str(PROGRAMS / f"{name}.py"), run_name="__main__")
@@ -57,6 +59,7 @@ def test_peers_copy_directly_and_others_through_the_host(is_direct):
 def test_cann_starts_at_first_use_and_is_finalised_by_who_started_it(is_first):
     def program():
         library.stand_in_report_at_exit()
+        importlib.import_module("torch_dipu")
 
         assert torch.cuda.is_available() and not library.stand_in_is_initialized()
         assert is_first or library.aclInit(None) == 0

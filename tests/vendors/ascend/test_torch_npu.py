@@ -22,11 +22,13 @@ def site(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_dipu_run_hides_it_from_the_program_and_its_children(site):
     result = dipu("run", PROBE, "again", PYTHONPATH=site)
     assert result.stdout.split() == ["cuda:0", "cuda:0"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("imports", "autoload"),
     [("torch_dipu, torch", None), ("ditorch, torch", None), ("torch, torch_dipu", "0")],
@@ -43,6 +45,7 @@ def test_the_import_names_the_fix_if_it_came_first(site):
     assert "`dipu run`" in result.stderr
 
 
+@pytest.mark.slow
 def test_autoloading_names_the_fix_if_it_would_come_second(site):
     code = f"import sys; sys.path.append({str(site)!r}); import torch"
     result = python_code(code, check=False, DIPU_AUTOLOAD=1)

@@ -6,7 +6,7 @@ import json
 import pytest
 import torch
 
-from tests.support.processes import PROGRAMS, forked_code, run_program
+from tests.support.processes import PROGRAMS, dipu, run_program
 from tests.support.set_ups import under
 from tests.vendors.cuda.controls import contexts, held, library
 from tests.vendors.cuda.set_ups import THROUGH_VENDOR_H as CUDA
@@ -20,11 +20,10 @@ PROGRAM_NAMES = [
     "memory_oom_recovery",
     "memory_stats_peak",
 ]
-INFO = "import sys, _dipu_entry; sys.argv[1:] = ['info', '--json']; _dipu_entry.command_line()"
 
 
 def info_with(**variables):
-    return forked_code(INFO, **CUDA.variables(**variables))
+    return dipu("info", "--json", fresh=False, **CUDA.variables(**variables))
 
 
 def lay_out_machine(root, numa_nodes=(), device_nodes=()):
@@ -170,6 +169,6 @@ def test_missing_driver_is_named_and_announced_where_there_is_a_card(tmp_path, c
     if ctypes.util.find_library("cuda"):
         pytest.skip("this machine has NVIDIA's driver")
     root = lay_out_machine(tmp_path, cards)
-    info = forked_code(INFO, DIPU_VENDOR=None, DIPU_CUDA_SYSTEM_ROOT=root)
+    info = dipu("info", "--json", fresh=False, DIPU_VENDOR=None, DIPU_CUDA_SYSTEM_ROOT=root)
     assert "NVIDIA's driver is missing" in cuda_in(info)["reason"]
     assert ("not cuda: NVIDIA's driver is missing" in info.stderr) == bool(cards)

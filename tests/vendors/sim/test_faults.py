@@ -82,6 +82,7 @@ def test_fault_reaches_python_and_the_program_goes_on_with_nothing_leaked(kind):
     assert number > 1
 
 
+@pytest.mark.slow
 def test_device_that_is_lost_at_any_point_raises_and_the_process_ends():
     """Each point gets a process, forked before the devices are first used."""
 
