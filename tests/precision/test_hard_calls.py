@@ -43,7 +43,10 @@ class AsOnTheCpu(TorchDispatchMode):
         args_on_cpu, kwargs_on_cpu = tree_map_only(
             torch.device, lambda _: torch.device("cpu"), on_cpu
         )
-        result = op(*args_on_cpu, **kwargs_on_cpu)
+        try:
+            result = op(*args_on_cpu, **kwargs_on_cpu)
+        except NotImplementedError:  # The CPU lacks this dtype.
+            return op(*args, **kwargs)
         if op._schema.is_mutable:
             return kwargs.get("out", args[0]).copy_(result)
         return tree_map_only(torch.Tensor, torch.Tensor.cuda, result) if is_for_device else result

@@ -120,7 +120,8 @@ def run_in_child(item, nextitem):
         statuses, outputs = team.end(0 if has_failed else TIMEOUT_SECONDS)
         if any(statuses) and not has_failed:
             complaint = f"After this test, the children ended with {statuses}."
-    if any(BROKEN_RULE in stderr for _, stderr in outputs):
+    is_rule_broken = any(BROKEN_RULE in stderr for _, stderr in outputs)
+    if is_rule_broken and not item.get_closest_marker("breaks_rules"):
         complaint = "A rule of the vendor's library was broken. See the stand-in's words on stderr."
     if reports[-1].when != "teardown":
         reports.append(_report(item, "teardown"))

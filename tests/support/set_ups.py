@@ -32,6 +32,7 @@ what start-up or exit prints, or at the time before dipu is imported:
 
 import copy
 import functools
+import importlib
 import marshal
 import os
 import tempfile
@@ -50,6 +51,8 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, obj):
         if isinstance(obj, types.CodeType):  # cloudpickle may drop the file that tracebacks name.
             return marshal.loads, (marshal.dumps(obj),)
+        if isinstance(obj, types.ModuleType):  # It does not know subclasses, such as torch.ops's.
+            return importlib.import_module, (obj.__name__,)
         return super().reducer_override(obj)
 
 

@@ -28,16 +28,15 @@ from tests.vendors.ascend.set_ups import ASCEND
 
 # These tests call CANN themselves, so dipu stays on another vendor.
 BARE = ASCEND.but("stand-in", DIPU_VENDOR="host", after_each_test=None)
-pytestmark = under(BARE)
+pytestmark = [under(BARE), pytest.mark.breaks_rules]
 REFUSED = 161002
 
 
 @pytest.fixture
-def stream(capfd):
-    """A new one of device 0. The stand-in's complaints are expected here, and are dropped."""
+def stream():
+    """A new one of device 0."""
     torch.manual_seed(0)
-    yield acl.start()
-    capfd.readouterr()
+    return acl.start()
 
 
 def error_text():
