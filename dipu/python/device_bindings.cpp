@@ -7,7 +7,6 @@
 #include "dipu/backend/device/sync_debug.h"
 #include "dipu/backend/observers/sync_reporter.h"
 #include "dipu/core/runtime/peer_routes.h"
-#include "dipu/core/runtime/transfer.h"
 #include "dipu/python/bindings.h"
 
 namespace dipu::python {
@@ -50,7 +49,6 @@ void bind_devices(py::module_& module) {
   module.def("can_access_peer", [](int index, int peer) {
     return peer_routes().are_peers(device_at(index), device_at(peer));
   });
-  module.def("bytes_moved_by_this_thread", bytes_moved_by_this_thread);
   module.def("synchronize",
              [] { c10::impl::getDeviceGuardImpl(backend::device_type())->synchronizeDevice(-1); });
   module.def("set_sync_debug_mode", backend::set_sync_debug_mode);

@@ -1,7 +1,5 @@
 #include <mutex>
 
-#include "dipu/backend/fallback/precision.h"
-#include "dipu/backend/kernels/vendor_kernel.h"
 #include "dipu/backend/launch/launch.h"
 #include "dipu/backend/observers/kineto.h"
 #include "dipu/python/bindings.h"
@@ -70,14 +68,6 @@ void bind_launches(py::module_& module) {
   module.def("launches_of", launches_of);
   module.def("set_device_profiling", backend::set_device_profiling);
   module.def("report_range", backend::report_range);
-  module.def("ops_with_kernels", [] {
-    py::set names;
-    for (const backend::VendorKernel& kernel : backend::vendor_kernels()) {
-      names.add(c10::toString(kernel.op().operator_name()));
-    }
-    return names;
-  });
-  module.def("set_widening", backend::set_widening);
 }
 
 }  // namespace dipu::python

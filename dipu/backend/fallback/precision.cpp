@@ -4,7 +4,6 @@
 #include <ATen/native/TypeProperties.h>
 #include <c10/util/StringUtil.h>
 
-#include <atomic>
 #include <unordered_set>
 
 #include "dipu/backend/base/arguments.h"
@@ -20,8 +19,6 @@ using c10::IValue;
 
 // Up to here, the CPU's dot products, which sum in float32, beat converting a weight.
 constexpr int64_t kMostThinRows = 8;
-
-std::atomic<bool> is_widening = true;
 
 template <const std::string_view& kWords>
 bool is_listed(std::string_view stem) {
@@ -139,8 +136,6 @@ ScalarType dtype_of_results(const c10::FunctionSchema& schema, c10::ArrayRef<IVa
 
 }  // namespace
 
-void set_widening(bool is_on) { is_widening = is_on; }
-
 std::optional<ScalarType> narrow_dtype_of(const c10::OperatorHandle& op,
                                           c10::ArrayRef<IValue> arguments) {
   const std::optional<ScalarType> dtype = dtype_of_call(op, arguments);
@@ -175,7 +170,7 @@ std::optional<Widths> PrecisionRule::widths_for(const c10::OperatorHandle& op,
                                                 c10::ArrayRef<IValue> arguments) const {
   const c10::FunctionSchema& schema = op.schema();
   const bool is_kept = kind_ == Kind::kAsItIs && !may_add_duplicates(schema, arguments);
-  if (!is_widening || (is_kept && long_sum_ == nullptr)) return std::nullopt;
+  if (is_kept && long_sum_ == nullptr) return std::nullopt;
   const std::optional<ScalarType> dtype = dtype_of_call(
       op, arguments.slice(0, kind_ == Kind::kWithWideStatistics ? 1 : arguments.size()));
   if (!dtype || writes_into_an_input(schema, arguments)) return std::nullopt;

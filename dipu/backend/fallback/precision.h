@@ -13,9 +13,6 @@
 
 namespace dipu::backend {
 
-// For the whole process. Tests turn it off to show that they would notice.
-void set_widening(bool is_on);
-
 // The narrow dtype that a call computes in, by type promotion, a dtype argument or else `out`.
 // Nothing if that is not narrow, or if the dtypes disagree in a way that the op may refuse.
 std::optional<at::ScalarType> narrow_dtype_of(const c10::OperatorHandle& op,
