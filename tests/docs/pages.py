@@ -2,6 +2,7 @@
 
 import functools
 import re
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,7 +39,7 @@ class Page:
     def blocks(self):
         for before, token in zip(self.tokens, self.tokens[1:], strict=False):
             if token.type in ("fence", "code_block"):
-                language, *words = token.info.split() or [""]
+                language, *words = shlex.split(token.info) or [""]
                 options = dict(word.partition("=")[::2] for word in words)
                 place = f"{self.name}:{token.map[0] + 1}"
                 yield Block(place, language, options, token.content, before.type == "fence")

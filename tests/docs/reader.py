@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import torch
+
 from tests.docs.elsewhere import ELSEWHERE
 from tests.docs.pages import README
 from tests.support.processes import ROOT, TIMEOUT_SECONDS, python
@@ -81,7 +83,7 @@ class Reader:
         path = self.folder / block.options["file"]
         text = block.text
         if "after" in block.options:
-            marker = block.options["after"].replace("_", " ")
+            marker = block.options["after"]
             lines = path.read_text().splitlines(keepends=True)
             (index,) = (index for index, line in enumerate(lines) if marker in line)
             text = "".join([*lines[: index + 1], text, *lines[index + 1 :]])
@@ -95,7 +97,7 @@ class Reader:
         result = self._fork(command) if can_fork else self._run_in_shell(command)
         status = int(block.options.get("status", 0))
         assert result.returncode == status, f"{block.place}: {command}\n{result.stdout}"
-        if shown is not None:
+        if shown is not None and block.options.get("pytorch") in (None, torch.__version__):
             self._compare(block, shown, result.stdout)
 
     def _compare(self, block, shown, output):
