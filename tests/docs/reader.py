@@ -11,7 +11,7 @@ import torch
 
 from tests.docs.elsewhere import ELSEWHERE
 from tests.docs.pages import README
-from tests.support.processes import ROOT, TIMEOUT_SECONDS, python
+from tests.support.processes import TIMEOUT_SECONDS, python
 
 _VENDOR_LINE = re.compile(r"^dipu: using vendor .*\n", re.MULTILINE)
 # Forking these from a process that has imported torch saves seconds. `dipu run` replaces its
@@ -112,7 +112,6 @@ class Reader:
 
     def _run_in_shell(self, command):
         variables = {
-            "DIPU": str(ROOT),
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "PYTHONPATH": str(self.packages),
             "PYTHONUNBUFFERED": "1",
