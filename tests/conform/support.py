@@ -2,13 +2,12 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
 from unittest import mock
 
-from tests.support.processes import ROOT, TIMEOUT_SECONDS, dipu
+from tests.support.processes import TIMEOUT_SECONDS, dipu
 from torch_dipu._boot.extension import load_extension
 from torch_dipu._conform.suite import Suite
 from torch_dipu._conform.supervisor import FAILURES
@@ -48,7 +47,6 @@ def conform(*arguments, **variables):
 def shell(script, folder, packages):
     """Runs commands as a user would, but pip installs into `packages` and fetches nothing."""
     variables = {
-        "DIPU": str(ROOT),
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": str(packages),
         "PIP_TARGET": str(packages),
@@ -66,17 +64,3 @@ def shell(script, folder, packages):
     )
     assert run.returncode == 0, f"{run.stdout}\n{run.stderr}"
     return run.stdout
-
-
-def guide_as_script():
-    """The steps of docs/adding-a-vendor.md, with its edits made where it says."""
-    guide = (ROOT / "docs" / "adding-a-vendor.md").read_text(encoding="utf-8")
-    steps = []
-    for lead, language, code in re.findall(r"([^\n]*)\n\n```(sh|c)\n(.*?)```", guide, re.DOTALL):
-        path = language == "c" and re.search(r"`(src/\w+\.c)`", lead)[1]
-        if path == "src/vendor.c":
-            code = f"sed -i '/Optional groups go here/r /dev/stdin' {path} <<'END'\n{code}END\n"
-        elif path:
-            code = f"cat > {path} <<'END'\n{code}END\n"
-        steps.append(code)
-    return "".join(steps)

@@ -1,4 +1,4 @@
-"""The generated project, and the guide that builds on it."""
+"""The generated project. tests/docs follows the guide that builds on it."""
 
 import argparse
 import os
@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.conform.support import guide_as_script, shell
 from tests.support.processes import ROOT
 from torch_dipu._cli import new_vendor
 
@@ -21,17 +20,6 @@ def generate(*arguments):
 
 def files_in(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
-
-
-def test_the_guides_steps_lead_from_nothing_to_collectives(tmp_path):
-    (folder := tmp_path / "chips [2]").mkdir()
-    output = shell(guide_as_script(), folder, tmp_path / "packages")
-    assert len(re.findall("^mychip passes", output, re.MULTILINE)) == 4
-    for check in ("memory.threads", "model.train", "streams.order", "collectives.all_reduce"):
-        assert f"passed    {check}" in output
-    assert re.search(r"passed +kernels.mm: took \d+ of \d+ calls \(float32\)", output)
-    assert re.search(r"each would bring:\n +streams ", output)
-    assert re.search(r"\d+% +aten::mm\(Tensor self, Tensor mat2\) -> Tensor", output)
 
 
 def test_project_is_short_and_takes_the_name(tmp_path, monkeypatch):

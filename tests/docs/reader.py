@@ -41,7 +41,7 @@ def _pattern(shown):
 
 def agrees(shown, output, varies=False):
     """Output that `varies` may have other decimal numbers, and its lines in another order."""
-    output = re.sub(r" +$", "", output, flags=re.MULTILINE)
+    output = re.sub(r"[ \t]+$", "", output, flags=re.MULTILINE)
     if not _VENDOR_LINE.search(shown):
         output = _VENDOR_LINE.sub("", output)
     if not varies:
