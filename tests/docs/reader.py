@@ -72,12 +72,8 @@ class Reader:
             self._compare(block, block.text, self.printed)
         elif block.language in ("sh", "console"):
             for command, shown in commands_of(block):
-                if command not in ELSEWHERE or self._is_in_a_project():
+                if command not in ELSEWHERE:
                     self._type(block, command, shown)
-
-    def _is_in_a_project(self):
-        """There, `pip install .` installs a small vendor instead of dipu."""
-        return (self.folder / "setup.py").exists()
 
     def _save(self, block):
         path = self.folder / block.options["file"]

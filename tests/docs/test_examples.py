@@ -12,9 +12,16 @@ from tests.docs.pages import MANUAL, page_named
 from tests.docs.reader import Reader, agrees, commands_of
 from tests.support.processes import ROOT
 
-# These start many processes of their own, or a compiler.
-SLOW = {"adding-a-vendor.md", "distributed.md", "memory.md", "op-tools.md", "routes.md"}
-SLOW |= {"ascend.md"}  # Its one command that needs no chip is the README's.
+# These start processes that import torch anew, or a compiler.
+SLOW = {
+    "adding-a-vendor.md",
+    "ascend.md",
+    "compatibility.md",
+    "distributed.md",
+    "memory.md",
+    "op-tools.md",
+    "routes.md",
+}
 BLOCKS = [block for page in MANUAL for block in page.blocks()]
 SHELL_BLOCKS = [block for block in BLOCKS if block.language in ("sh", "console")]
 

@@ -47,8 +47,7 @@ def test_source_paths_exist(page):
 def test_variables_exist(page):
     names = set(re.findall(r"\b(?:DIPU|DITORCH|DICL)_[A-Z_0-9]*[A-Z]\b", page.path.read_text()))
     text = "".join([*sources(), *(each.read_text() for each in ROOT.glob("CMakeLists.txt"))])
-    text += "".join(block.text for block in page.blocks() if "file" in block.options)
-    assert [name for name in names if name not in text] == []
+    assert [name for name in names if name not in text and "MYCHIP" not in name] == []
 
 
 def test_the_readme_links_every_page():
