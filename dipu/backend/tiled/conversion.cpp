@@ -7,8 +7,8 @@
 #include "dipu/backend/base/recorder.h"
 #include "dipu/backend/kernels/call.h"
 #include "dipu/backend/tiled/tiled_tensor.h"
-#include "dipu/core/formats/packing.h"
 #include "dipu/core/runtime/memory_access.h"
+#include "dipu/core/tiling/packing.h"
 
 namespace dipu::backend {
 namespace {
