@@ -14,7 +14,7 @@ from op_tools._base.files import user_path
 from op_tools._base.ops import op_of
 from op_tools._base.settings import current_settings
 from op_tools._base.tensors import is_ordinary, laid_out
-from op_tools._base.trees import leaves, map_tensors
+from op_tools._base.trees import leaves, swapped
 from op_tools._capture import file_format
 from op_tools._capture.named_op import find_op
 from op_tools._compare.comparison import compare_trees
@@ -188,13 +188,8 @@ class OpRunner:
     def _copy_arguments(self) -> None:
         saved = distinct_tensors(self._input.args, self._input.kwargs)
         self._leaves = [tensor.detach().requires_grad_(tensor.requires_grad) for tensor in saved]
-        copies = {
-            id(tensor): laid_out(leaf, leaf.stride()) if is_ordinary(leaf) else leaf.clone()
-            for tensor, leaf in zip(saved, self._leaves, strict=True)
-        }
-        self.args, self.kwargs = map_tensors(
-            lambda tensor: copies[id(tensor)], (self._input.args, self._input.kwargs)
-        )
+        copies = [laid_out(x, x.stride()) if is_ordinary(x) else x.clone() for x in self._leaves]
+        self.args, self.kwargs = swapped((self._input.args, self._input.kwargs), saved, copies)
 
     @contextlib.contextmanager
     def _hooked(self, phase: str) -> Iterator[None]:

@@ -10,7 +10,6 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from time import sleep
 from typing import NamedTuple
 
@@ -27,32 +26,16 @@ _COMMAND_SECONDS = 30
 
 class _Vendor(NamedTuple):
     name: str
-    listing: list[str]  # Prints a table with a line for each process on each card.
-    # Among such a line's words, with its bars left out.
-    pid_at: int
-    memory_at: int
-    usage: Callable[[str], list[str]]  # For a card, prints lines of `name : value`.
+    listing: str  # Prints a table with a line for each process on each card.
+    usage: str  # For a card, prints lines of `name : value`.
     usage_word: str  # In those that matter.
 
 
 _VENDORS = (
-    _Vendor(
-        "ascend",
-        ["npu-smi", "info"],
-        2,
-        4,
-        lambda card: ["npu-smi", "info", "-t", "usages", "-i", card],
-        "",
-    ),
-    _Vendor(
-        "camb",
-        ["cnmon"],
-        2,
-        4,
-        lambda card: ["cnmon", "info", "--card", card, "--bandwidth", "--util", "--memory"],
-        "MLU",
-    ),
+    _Vendor("ascend", "npu-smi info", "npu-smi info -t usages -i {}", ""),
+    _Vendor("camb", "cnmon", "cnmon info --card {} --bandwidth --util --memory", "MLU"),
 )
+_PID_AT, _MEMORY_AT = 2, 4  # Among the words of either listing's lines, with the bars left out.
 
 
 def _lines_of(command: list[str]) -> list[str]:
@@ -67,15 +50,15 @@ def _lines_of(command: list[str]) -> list[str]:
 
 
 def _device_sample(vendor: _Vendor, pid: int) -> _Sample:
-    rows = [line.replace("|", " ").split() for line in _lines_of(vendor.listing)]
-    ours = [r for r in rows if len(r) > vendor.memory_at and r[vendor.pid_at] == str(pid)]
+    rows = [line.replace("|", " ").split() for line in _lines_of(vendor.listing.split())]
+    ours = [r for r in rows if len(r) > _MEMORY_AT and r[_PID_AT] == str(pid)]
     cards = list(dict.fromkeys(row[0] for row in ours if row[0].isdecimal()))
     sample = {
-        "device_memusage(MB)": " ".join(row[vendor.memory_at] for row in ours),
+        "device_memusage(MB)": " ".join(row[_MEMORY_AT] for row in ours),
         "device_cards": " ".join(cards),
     }
     for card in cards:
-        for line in _lines_of(vendor.usage(card)):
+        for line in _lines_of(vendor.usage.format(card).split()):
             name, colon, value = map(str.strip, line.partition(":"))
             if colon and vendor.usage_word in line:
                 sample[f"{card}_{name}" if len(cards) > 1 else name] = value
@@ -121,7 +104,7 @@ class _Log:
 
 def _monitor(process: psutil.Process, interval: float) -> None:
     options = current_settings().options
-    vendor = next((each for each in _VENDORS if shutil.which(each.listing[0])), None)
+    vendor = next((each for each in _VENDORS if shutil.which(each.listing.split()[0])), None)
     words = vendor.name if vendor else "", f"pid{process.pid}", os.environ.get("label", "")  # noqa: SIM112
     name = folder_name("_".join(["process_monitor_result", *words, timestamp()]))
     log = _Log(os.path.join(options.output_dir, "process_monitor_result", f"{name}.csv"))

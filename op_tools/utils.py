@@ -3,6 +3,7 @@
 import cmath
 import contextlib
 import gc
+import itertools
 import math
 import os
 import pkgutil
@@ -185,14 +186,11 @@ def set_option_if_empty(option_name: str, value: object) -> None:
 
 def garbage_collect() -> None:
     """For a program that has turned Python's collector off. It runs at every hundredth call."""
-    global _calls_without_collector
-    if not gc.isenabled():
-        _calls_without_collector += 1
-        if _calls_without_collector % 100 == 0:
-            gc.collect()
+    if not gc.isenabled() and next(_calls_without_collector) % 100 == 0:
+        gc.collect()
 
 
-_calls_without_collector = 0
+_calls_without_collector = itertools.count(1)
 
 
 def current_location(

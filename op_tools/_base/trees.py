@@ -82,20 +82,21 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     if all(map(operator.is_, old, new)):
         return tree
     if isinstance(tree, dict):
-        pairs = dict(zip(tree, new, strict=True))
-        return pairs if type(tree) is dict else _refilled(tree, pairs)
+        copied = copy.copy(tree)
+        for key, value in zip(tree, new, strict=True):
+            copied[key] = value
+        return copied
     return type(tree)(*new) if hasattr(tree, "_fields") else type(tree)(new)
-
-
-def _refilled(mapping: dict[Any, Any], pairs: dict[Any, Any]) -> dict[Any, Any]:
-    copied = copy.copy(mapping)
-    for key, value in pairs.items():
-        copied[key] = value
-    return copied
 
 
 def map_tensors(function: Callable[[torch.Tensor], Any], tree: Any) -> Any:
     return map_leaves(lambda leaf: function(leaf) if is_tensor(leaf) else leaf, tree)
+
+
+def swapped(tree: Any, old: list[torch.Tensor], new: list[torch.Tensor]) -> Any:
+    """With each tensor's counterpart in its place. `old` has all the tree's tensors."""
+    counterparts = dict(zip(map(id, old), new, strict=True))
+    return map_tensors(lambda tensor: counterparts[id(tensor)], tree)
 
 
 def labelled(args: Any, kwargs: Kwargs | None = None) -> list[tuple[str, Any]]:

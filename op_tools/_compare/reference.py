@@ -18,7 +18,7 @@ from op_tools._base.tensors import (
     plain_values,
     version,
 )
-from op_tools._base.trees import Args, Kwargs, map_leaves, map_tensors
+from op_tools._base.trees import Args, Kwargs, map_leaves, swapped
 from op_tools._compare.lookups import lookup_in
 from op_tools._compare.precision import REALS, Precision
 
@@ -34,12 +34,10 @@ class Snapshot:
         self.requires_grad = [tensor.requires_grad for tensor in tensors]
         self.devices = [tensor.device for tensor in tensors]
         self._strides = [tensor.stride() if is_ordinary(tensor) else None for tensor in tensors]
-        copies = dict(zip(map(id, tensors), self.values, strict=True))
-        self.arguments = map_tensors(lambda tensor: copies[id(tensor)], (args, kwargs))
+        self.arguments = swapped((args, kwargs), tensors, self.values)
 
     def arguments_with(self, tensors: list[Tensor]) -> tuple[Args, Kwargs]:
-        chosen = dict(zip(map(id, self.values), tensors, strict=True))
-        return map_tensors(lambda tensor: chosen[id(tensor)], self.arguments)
+        return swapped(self.arguments, self.values, tensors)
 
     def as_they_were(self) -> tuple[Args, Kwargs]:
         tensors = []

@@ -1,5 +1,6 @@
 """`apply_feature`: a tool on chosen functions, with no context around the program."""
 
+import contextlib
 import functools
 import inspect
 import pkgutil
@@ -39,7 +40,7 @@ class _Patch(NamedTuple):
 _patches: dict[_Target, _Patch] = {}
 
 
-class AppliedFeature:
+class AppliedFeature(contextlib.AbstractContextManager["AppliedFeature"]):
     """What `apply_feature` has done. As a context manager, it is undone on leaving."""
 
     def __init__(self, tool: Tool) -> None:
@@ -54,9 +55,6 @@ class AppliedFeature:
         for target in [target for target, patch in _patches.items() if patch.feature is self]:
             _restore(target)
         flush_logs()
-
-    def __enter__(self) -> "AppliedFeature":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.undo()

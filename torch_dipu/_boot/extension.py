@@ -25,15 +25,12 @@ def load_extension() -> Path:
             torch_dipu.__path__.append(str(build.resolve()))
             return build.resolve()
     built_for = ", ".join(sorted({build.name for build in builds})) or "nothing yet"
+    pip = [sys.executable, "-m", "pip", "install", "--force-reinstall", "--no-deps"]
+    command = shlex.join([*pip, "--no-cache-dir", *_installed_source()])
     raise ImportError(
         f"dipu is built for {built_for}, but this is {name}, and PyTorch's C++ interface changes "
-        f"with each release. Rebuild dipu:\n    {_rebuild_command()}"
+        f"with each release. Rebuild dipu:\n    {command}"
     )
-
-
-def _rebuild_command() -> str:
-    command = [sys.executable, "-m", "pip", "install", "--force-reinstall", "--no-deps"]
-    return shlex.join([*command, "--no-cache-dir", *_installed_source()])
 
 
 def _installed_source() -> list[str]:

@@ -28,7 +28,7 @@ from torch_dipu._patches import (
     streams,
     tensor_types,
 )
-from torch_dipu._patches.late import LateReplacement, apply_late
+from torch_dipu._patches.late import LateReplacement, when_imported
 from torch_dipu._patches.replacement import Replacement, apply
 from torch_dipu._runtime import native_cuda
 from torch_dipu._runtime.identity import MOCKS_CUDA
@@ -89,7 +89,8 @@ def late_replacements() -> list[LateReplacement]:
 
 def install() -> None:
     apply(replacements())
-    apply_late(late_replacements())
+    for each in late_replacements():
+        when_imported(each.module, each.apply)
     dipu_names.register_serializers()
     distributed.register()
     if MOCKS_CUDA and not native_cuda.is_active():

@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -59,8 +59,3 @@ def when_imported(name: str, action: _Action) -> None:
     _actions[name].append(action)
     if (module := sys.modules.get(name)) is not None:
         action(module)
-
-
-def apply_late(replacements: Iterable[LateReplacement]) -> None:
-    for replacement in replacements:
-        when_imported(replacement.module, replacement.apply)

@@ -47,11 +47,8 @@ def _address_towards(store: dist.Store) -> str | None:
     if not isinstance(store, dist.TCPStore):
         return None
     try:
-        family, kind, _, _, where = socket.getaddrinfo(
-            store.host, store.port, socket.AF_INET, socket.SOCK_DGRAM
-        )[0]
-        with socket.socket(family, kind) as probe:
-            probe.connect(where)  # This only picks the interface, and sends nothing.
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+            probe.connect((store.host, store.port))  # It picks the interface, and sends nothing.
             address = probe.getsockname()[0]
     except OSError:
         return None

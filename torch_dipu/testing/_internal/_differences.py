@@ -21,14 +21,6 @@ class Rules(NamedTuple):
     needs_same_dtype: bool
 
 
-def is_iterable(obj: Any) -> bool:
-    try:
-        iter(obj)
-    except TypeError:
-        return False
-    return True
-
-
 def difference(x: Any, y: Any, rules: Rules) -> str | None:
     """The first way in which the two differ, or None."""
     if isinstance(x, Tensor) and isinstance(y, Tensor):
@@ -66,7 +58,7 @@ def _only_value(value: Any) -> Any:
 
 
 def _has_order(value: Any) -> bool:
-    return is_iterable(value) and not isinstance(value, str | bytes | set | frozenset | Mapping)
+    return np.iterable(value) and not isinstance(value, str | bytes | set | frozenset | Mapping)
 
 
 def _of_items(items: list[tuple[Any, Any, Any]], rules: Rules) -> str | None:

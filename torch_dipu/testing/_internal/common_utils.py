@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 import torch_dipu
-from torch_dipu.testing._internal._differences import Rules, difference, is_iterable, outliers
+from torch_dipu.testing._internal._differences import Rules, difference, outliers
 
 __all__ = [
     "MatchSet",
@@ -82,6 +82,10 @@ def create_common_tensor(
     return values, values.to(device)
 
 
+def is_iterable(obj: Any) -> bool:
+    return np.iterable(obj)
+
+
 def iter_indices(tensor: Tensor) -> Iterable[Any]:
     """Numbers for one dimension, tuples for more, and nothing for none."""
     if tensor.dim() > 1:
@@ -94,10 +98,7 @@ def merge_disabled_dict(
 ) -> dict[str, set[str]]:
     """Adds each class's disabled tests to the first, and returns that."""
     for test_class, tests in dict_other.items():
-        if test_class in dict_self:
-            dict_self[test_class].update(tests)
-        else:
-            dict_self[test_class] = tests
+        dict_self.setdefault(test_class, tests).update(tests)
     return dict_self
 
 
