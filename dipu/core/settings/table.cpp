@@ -53,9 +53,8 @@ constexpr auto kTable = std::to_array<Setting>({
     {.name = "DICL_BLOCKING_WAIT",
      .type = kBoolean,
      .default_value = "false",
-     .meaning =
-         "Waiting for a [collective](distributed.md#order-and-waiting) blocks the host until "
-         "the device has done it.",
+     .meaning = "Waiting for a [collective](distributed.md#order-and-waiting) blocks the calling "
+                "thread until the device has finished it.",
      .max = 1},
     {.name = "TORCH_NCCL_BLOCKING_WAIT",
      .type = kBoolean,
@@ -72,20 +71,20 @@ constexpr auto kTable = std::to_array<Setting>({
     {.name = "DIPU_ON_FALLBACK",
      .type = kChoice,
      .default_value = "AUTO",
-     .meaning = "What an op that takes the [CPU fallback](op-tools.md#cpu-fallbacks) does besides. "
+     .meaning = "How dipu tells you of an op that [falls back](op-tools.md#cpu-fallbacks). "
                 "`NOTICE` says so once for each op, `REPORT` lists calls, bytes and time at exit, "
-                "and `ERROR` raises. `AUTO` is `NOTICE` on a device whose memory the CPU cannot "
-                "address, and else `SILENT`.",
+                "and `ERROR` raises an error. `AUTO` is `NOTICE` on a device whose memory the CPU "
+                "cannot address, and otherwise `SILENT`.",
      .choices = "AUTO, SILENT, NOTICE, REPORT, ERROR"},
     {.name = "DIPU_FORCE_FALLBACK_P2P_COPY",
      .type = kBoolean,
      .default_value = "false",
-     .meaning = "Copy between devices through host memory, even where they are peers."},
+     .meaning = "Stage copies between devices through CPU memory, even if the devices are peers."},
     {.name = "DIPU_DUMP_OP_ARGS",
      .type = kInteger,
-     .meaning = "[What to print](op-tools.md#printing-each-op): 0 the ops that fall back, 1 every "
-                "op's name, 2 its arguments too, "
-                "3 their values too. By default, or below 0, nothing.",
+     .meaning = "[Print ops as they run](op-tools.md#printing-each-op). 0 names those that fall "
+                "back, 1 names every op, 2 adds its arguments, and 3 adds their values. Unset or "
+                "below 0, nothing is printed.",
      .min = std::numeric_limits<int64_t>::min()},
     {.name = "DIPU_CPU_AFFINITY",
      .type = kInteger,
@@ -119,7 +118,7 @@ constexpr auto kTable = std::to_array<Setting>({
     {.name = "DIPU_HOST_MEMCACHING_ALGORITHM",
      .type = kChoice,
      .default_value = "TORCH",
-     .meaning = "The allocator for pinned host memory.",
+     .meaning = "The allocator for pinned memory.",
      .choices = "TORCH, BF, BS, RAW"},
     {.name = "DIPU_TORCH_ALLOCATOR_CONF",
      .type = kText,
@@ -145,16 +144,18 @@ constexpr auto kTable = std::to_array<Setting>({
     {.name = "DIPU_MAX_ASYNC_RESOURCE_POOL_LENGTH",
      .type = kInteger,
      .default_value = "96",
-     .meaning = "With more freed blocks than this waiting for other streams, an allocation that "
-                "misses the cache sleeps up to 10 ms for one before it takes more memory."},
+     .meaning =
+         "Limits the freed blocks that wait for other streams. If there are more, an allocation "
+         "that misses the cache sleeps up to 10 ms for one of them before it takes more memory."},
     {.name = "DIPU_ALLOCATOR_TRACE",
      .type = kPath,
      .meaning = "A file in which to record device allocations, for `dipu replay`."},
     {.name = "DIPU_DEBUG_ALLOCATOR",
      .type = kInteger,
      .default_value = "0",
-     .meaning = "What the allocators log, as a sum: 1 memory taken from the vendor, 2 memory given "
-                "back, 4 allocations and frees, 8 blocks that wait for other streams.",
+     .meaning =
+         "What the allocators log. Add up 1 for memory taken from the vendor, 2 for memory given "
+         "back, 4 for allocations and frees, and 8 for blocks that wait for other streams.",
      .max = 15},
     {.name = "DIPU_MEM_CHECK",
      .type = kBoolean,
