@@ -6,10 +6,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.kernels.support import by_kernel, routed
 from tests.support.processes import forked_code
-from tests.support.set_ups import HOST, on_vendor, under
+from tests.support.set_ups import HOST, on_vendor, slow, under
 
 KERNELS = on_vendor("kernels")
-pytestmark = under(KERNELS.but("kernels", OMP_NUM_THREADS=2))
+pytestmark = under(KERNELS, slow(KERNELS.but(OMP_NUM_THREADS=2)))
 
 
 def numbers(*sizes, device="cuda"):

@@ -20,6 +20,7 @@ ON_DEVICE = {
     "RAW": [ROUNDED, ROUNDED, 0],
 }
 PINNED = ON_DEVICE | {"TORCH": [4 * MIB, 4 * MIB, 4 * MIB]}
+NEIGHBOURS = list(itertools.pairwise([*ALGORITHMS, ALGORITHMS[0]]))
 
 
 @pytest.mark.parametrize(
@@ -41,7 +42,13 @@ def test_memory_program_passes(program, where):
 
 
 @pytest.mark.parametrize("vendor", ["host", slow("sim")])
-@pytest.mark.parametrize(("on_device", "for_pinned"), list(itertools.product(ALGORITHMS, repeat=2)))
+@pytest.mark.parametrize(
+    ("on_device", "for_pinned"),
+    [
+        pair if pair in NEIGHBOURS else slow(*pair)
+        for pair in itertools.product(ALGORITHMS, repeat=2)
+    ],
+)
 def test_device_and_pinned_algorithms_are_chosen_independently(vendor, on_device, for_pinned):
     def program():
         source = torch.arange(3 * MIB + 1).to(torch.uint8).pin_memory()

@@ -28,6 +28,7 @@ def test_pytorchs_variable_is_read_at_first_use_and_inert_keys_get_a_notice():
     assert "backend in PYTORCH_CUDA_ALLOC_CONF has no effect" in result.stderr
 
 
+@pytest.mark.slow
 def test_own_variable_comes_first_and_says_when_the_vendor_cannot_expand():
     def program():
         print(torch.cuda.get_per_process_memory_fraction())

@@ -31,6 +31,7 @@ what start-up or exit prints, or at the time before dipu is imported:
 """
 
 import copy
+import ctypes
 import functools
 import importlib
 import marshal
@@ -53,6 +54,8 @@ class _Pickler(cloudpickle.Pickler):
             return marshal.loads, (marshal.dumps(obj),)
         if isinstance(obj, types.ModuleType):  # It does not know subclasses, such as torch.ops's.
             return importlib.import_module, (obj.__name__,)
+        if isinstance(obj, ctypes.CDLL):
+            return ctypes.CDLL, (obj._name,)
         return super().reducer_override(obj)
 
 

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import cuda
 
-from tests.support.set_ups import under
+from tests.support.set_ups import slow, under
 from tests.vendors.ascend.controls import calls, held, queue_fault
 from tests.vendors.ascend.set_ups import ASCEND
 
@@ -49,7 +49,7 @@ def test_a_kernels_fault_fails_every_later_wait_in_canns_words(wait):
     ASCEND.call(program, finalizes=wait == "device")
 
 
-@pytest.mark.parametrize("is_above", [False, True], ids=["below", "above"])
+@pytest.mark.parametrize("is_above", [slow(False), True], ids=["below", "above"])
 @pytest.mark.parametrize("name", INDEXERS)
 def test_an_index_out_of_range_fails_every_later_wait(name, is_above):
     def program():
@@ -85,7 +85,7 @@ def test_deterministic_mode_reaches_cann_on_every_device():
         assert torch.equal(sums[0].cpu(), sums[1].cpu()) == is_on
 
 
-@pytest.mark.parametrize("chip", ["Ascend910A", "Ascend310P3"])
+@pytest.mark.parametrize("chip", ["Ascend910A", slow("Ascend310P3")])
 def test_grad_scaler_is_refused_before_a_step_where_overflows_saturate(chip):
     def program():
         weight = torch.ones(2, device="cuda", requires_grad=True)

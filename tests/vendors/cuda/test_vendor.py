@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests.support.processes import PROGRAMS, dipu, run_program
-from tests.support.set_ups import under
+from tests.support.set_ups import slow, under
 from tests.vendors.cuda.controls import contexts, held, library
 from tests.vendors.cuda.set_ups import THROUGH_VENDOR_H as CUDA
 from tests.vendors.cuda.sharing import share
@@ -47,7 +47,7 @@ def cuda_in(info):
     return next(each for each in json.loads(info.stdout)["vendors"] if each["name"] == "cuda")
 
 
-@pytest.mark.parametrize("name", PROGRAM_NAMES)
+@pytest.mark.parametrize("name", [*map(slow, PROGRAM_NAMES[:-1]), PROGRAM_NAMES[-1]])
 def test_program_runs(name):
     run_program(PROGRAMS / f"{name}.py", finalizes=False, **CUDA.variables())
 
