@@ -7,9 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import torch
+
 from tests.docs.elsewhere import ELSEWHERE
 from tests.docs.pages import README
-from tests.support.processes import ROOT, TIMEOUT_SECONDS, python
+from tests.support.processes import TIMEOUT_SECONDS, python
 
 _VENDOR_LINE = re.compile(r"^dipu: using vendor .*\n", re.MULTILINE)
 # Forking these from a process that has imported torch saves seconds. `dipu run` replaces its
@@ -39,7 +41,7 @@ def _pattern(shown):
 
 def agrees(shown, output, varies=False):
     """Output that `varies` may have other decimal numbers, and its lines in another order."""
-    output = re.sub(r" +$", "", output, flags=re.MULTILINE)
+    output = re.sub(r"[ \t]+$", "", output, flags=re.MULTILINE)
     if not _VENDOR_LINE.search(shown):
         output = _VENDOR_LINE.sub("", output)
     if not varies:
@@ -70,18 +72,14 @@ class Reader:
             self._compare(block, block.text, self.printed)
         elif block.language in ("sh", "console"):
             for command, shown in commands_of(block):
-                if command not in ELSEWHERE or self._is_in_a_project():
+                if command not in ELSEWHERE:
                     self._type(block, command, shown)
-
-    def _is_in_a_project(self):
-        """There, `pip install .` installs a small vendor instead of dipu."""
-        return (self.folder / "setup.py").exists()
 
     def _save(self, block):
         path = self.folder / block.options["file"]
         text = block.text
         if "after" in block.options:
-            marker = block.options["after"].replace("_", " ")
+            marker = block.options["after"]
             lines = path.read_text().splitlines(keepends=True)
             (index,) = (index for index, line in enumerate(lines) if marker in line)
             text = "".join([*lines[: index + 1], text, *lines[index + 1 :]])
@@ -95,7 +93,7 @@ class Reader:
         result = self._fork(command) if can_fork else self._run_in_shell(command)
         status = int(block.options.get("status", 0))
         assert result.returncode == status, f"{block.place}: {command}\n{result.stdout}"
-        if shown is not None:
+        if shown is not None and block.options.get("pytorch") in (None, torch.__version__):
             self._compare(block, shown, result.stdout)
 
     def _compare(self, block, shown, output):
@@ -110,7 +108,6 @@ class Reader:
 
     def _run_in_shell(self, command):
         variables = {
-            "DIPU": str(ROOT),
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "PYTHONPATH": str(self.packages),
             "PYTHONUNBUFFERED": "1",

@@ -31,7 +31,9 @@ what start-up or exit prints, or at the time before dipu is imported:
 """
 
 import copy
+import ctypes
 import functools
+import importlib
 import marshal
 import os
 import tempfile
@@ -50,6 +52,10 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, obj):
         if isinstance(obj, types.CodeType):  # cloudpickle may drop the file that tracebacks name.
             return marshal.loads, (marshal.dumps(obj),)
+        if isinstance(obj, types.ModuleType):  # It does not know subclasses, such as torch.ops's.
+            return importlib.import_module, (obj.__name__,)
+        if isinstance(obj, ctypes.CDLL):
+            return ctypes.CDLL, (obj._name,)
         return super().reducer_override(obj)
 
 
@@ -98,7 +104,8 @@ class SetUp:
         """Starts a `Process` that imports dipu, unless told not to, and calls the function.
 
         A function that is defined in a test takes along the variables and modules that it names,
-        and nothing else. One of a module's own is found by importing that module.
+        and nothing else. One of a module's own is found by importing that module. What it returns
+        stays alive until the process exits.
         """
         with tempfile.TemporaryFile() as request:
             _Pickler(request).dump(functools.partial(function, *arguments))
