@@ -20,10 +20,9 @@ import contextlib
 from tests.composed.basic_vendor import basic_vendor_library
 from tests.composed.checking import Checking
 from tests.support.set_ups import SetUp
-from tests.vendors.ascend import install
+from tests.vendors.ascend.set_ups import ASCEND as ASCEND
 
 BASIC = SetUp("basic", lambda **given: {"DIPU_VENDOR": basic_vendor_library()} | given)
-ASCEND = SetUp("ascend", install.variables, DIPU_DEVICE_COUNT=None)
 
 
 @contextlib.contextmanager
