@@ -1,11 +1,13 @@
 """Index arithmetic that recipes share. None of it divides integers, which some chips cannot."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
+from torch_dipu import _C
 from torch_dipu._compose import forms
 from torch_dipu._compose.book import NARROW, REAL, require
 from torch_dipu._compose.numbers import Number
@@ -116,6 +118,26 @@ def segments_of(ends: Tensor, length: int) -> Tensor:
     return tally(ends.long(), length + 1, ends.dim() - 1)[..., :length].cumsum(-1)
 
 
+@functools.cache
+def _has_kernel_for_index_put() -> bool:
+    return "aten::_index_put_impl_" in _C.ops_with_kernels()
+
+
+def write(table: Tensor, dim: int, index: Tensor, values: Tensor, adds: bool = False) -> None:
+    """`scatter_` or `scatter_add_`. A vendor's kernels for those make a new table, so a few whole
+    slices go to its kernel for `table[index] = values`, if it has one."""
+    column, size = unrepeated(index, dim), table.shape[dim]
+    are_few_slices = 0 < column.numel() == index.shape[dim] < size // 2
+    if are_few_slices and table.dtype in REAL and _has_kernel_for_index_put():
+        column = column.reshape(-1)
+        column = column.masked_fill(column < 0, size)  # It must not count from the end.
+        torch.ops.aten._index_put_impl_(table, [*[None] * dim, column], values, adds)
+    elif adds:
+        table.scatter_add_(dim, index, values)
+    else:
+        table.scatter_(dim, index, values)
+
+
 @contextlib.contextmanager
 def working_copy(table: Tensor, dim: int, index: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     """Gives a copy of the elements that `index` reaches, with 16-bit ones in float32, and the index
@@ -131,15 +153,13 @@ def working_copy(table: Tensor, dim: int, index: Tensor) -> Iterator[tuple[Tenso
     slots = ranks_of(unrepeated(index, dim), dim).expand(index.shape)
     work = table.new_zeros(index.shape, dtype=wide_dtype(table))
     yield work.scatter_(dim, slots, table.gather(dim, index).to(work.dtype)), slots
-    table.scatter_(dim, index, work.to(table.dtype).gather(dim, slots))
+    write(table, dim, index, work.to(table.dtype).gather(dim, slots))
 
 
-def accumulate(table: Tensor, dim: int, index: Tensor, values: Tensor) -> Tensor:
+def accumulate(table: Tensor, dim: int, index: Tensor, values: Tensor) -> None:
     """`scatter_add_`, whose `values` may be in float32 for a 16-bit table."""
-    if index.numel() == 0:
-        return table
     if table.dtype not in NARROW:
-        return table.scatter_add_(dim, index, values)
-    with working_copy(table, dim, index) as (work, slots):
-        work.scatter_add_(dim, slots, values.float())
-    return table
+        write(table, dim, index, values, adds=True)
+    elif index.numel() > 0:
+        with working_copy(table, dim, index) as (work, slots):
+            work.scatter_add_(dim, slots, values.float())

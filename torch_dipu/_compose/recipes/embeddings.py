@@ -191,7 +191,8 @@ def _bag_dense_backward(
     if mode == _MAX:
         is_empty = (sizes[:bags] == 0).unsqueeze(1)
         chosen = rows_of_maxima.long().masked_fill(is_empty, 0)
-        return places.accumulate(out, 0, chosen, gradient.masked_fill(is_empty, 0))
+        places.accumulate(out, 0, chosen, gradient.masked_fill(is_empty, 0))
+        return out
     require(bag.shape == indices.shape)
     if mode == _MEAN:
         gradient = gradient / sizes[:bags].clamp(min=1).unsqueeze(1)
@@ -204,7 +205,7 @@ def _bag_dense_backward(
             values = gradient.index_select(0, bag[piece])
             if weights is not None:
                 values.mul_(weights[piece].unsqueeze(1))
-            sums.scatter_add_(0, index[piece], values)
+            places.accumulate(sums, 0, index[piece], values)
 
     if out.dtype in NARROW:
         with places.working_copy(out, 0, along(0, indices, out.shape)) as (work, slots):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torch_dipu import _C
 from torch_dipu._compose import basic, places
-from torch_dipu._compose.book import recipe, require
+from torch_dipu._compose.book import NARROW, recipe, require
 from torch_dipu._compose.places import INDEX_DTYPES, MOVABLE, dim_of, with_a_dim
 
 aten = torch.ops.aten
@@ -163,5 +163,10 @@ def _index_put(
     values = values.expand(selection.shape)
     if values.numel() > 0:
         view, dim, index = selection.along_one_dim()
-        write = places.accumulate if accumulates else Tensor.scatter_
-        write(view, dim, index, values.reshape(index.shape))
+        values = values.reshape(index.shape)
+        if not accumulates:
+            view.scatter_(dim, index, values)
+        elif table.dtype in NARROW:
+            places.accumulate(view, dim, index, values)
+        else:
+            view.scatter_add_(dim, index, values)

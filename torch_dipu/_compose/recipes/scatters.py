@@ -93,7 +93,7 @@ def _combine_by_sorting(table: Tensor, dim: int, index: Tensor, values: Tensor, 
     runs = places.runs_of(index, dim)
     last_of_run = (places.tally(runs, length, dim).cumsum(dim) - 1).gather(dim, runs)
     totals, index = values.gather(dim, last_of_run.expand(shape)), index.expand(shape)
-    table.scatter_(dim, index, combine(table.gather(dim, index), totals))
+    places.write(table, dim, index, combine(table.gather(dim, index), totals))
 
 
 def _scatter_reduce(
@@ -113,7 +113,7 @@ def _scatter_reduce(
 
     def reduce(into: Tensor, at: Tensor) -> None:
         if how in ("sum", "mean"):
-            into.scatter_add_(dim, at, values.to(into.dtype))
+            places.accumulate(into, dim, at, values.to(into.dtype))
         else:
             combine(into, dim, at, values.to(into.dtype), how)
 
@@ -161,8 +161,7 @@ def _index_add(table: Tensor, dim: int, index: Tensor, values: Tensor, alpha: Nu
 @_writing(aten.index_copy_)
 def _index_copy(table: Tensor, dim: int, index: Tensor, values: Tensor) -> None:
     require(index.dtype == torch.int64)
-    table, dim, index, values = _by_slice(table, dim, index, values)
-    table.scatter_(dim, index, values)
+    places.write(*_by_slice(table, dim, index, values))
 
 
 @recipe(aten.index_reduce_, dtypes=NUMBERS)
@@ -182,7 +181,7 @@ def _index_fill(table: Tensor, dim: int, index: Tensor, value: Number) -> None:
     require(table.shape[dim] > 0 or index.numel() == 0)
     index = places.along(dim, places.wrapped(index, table.shape[dim]), table.shape)
     one = filled(table, value) if is_on_cpu(value) else value.to(table.dtype, copy=True)
-    table.scatter_(dim, index, one.expand(index.shape))
+    places.write(table, dim, index, one.expand(index.shape))
 
 
 @_writing(aten.put_)
@@ -192,7 +191,7 @@ def _put(table: Tensor, index: Tensor, values: Tensor, accumulates: bool) -> Non
     require(accumulates or not torch.are_deterministic_algorithms_enabled())
     index, values = (places.apart_from(table, each).reshape(-1) for each in (index, values))
     packed = table.contiguous()
-    write = places.accumulate if accumulates else Tensor.scatter_
+    write = places.accumulate if accumulates else places.write
     write(packed.view(-1), 0, places.wrapped(index, table.numel()), values)
     if not table.is_contiguous():
         table.copy_(packed)
