@@ -1,8 +1,9 @@
 """Times warm composed ops on tiny tensors, over the launches of their parts.
 
 The vendor has only the basic set. The parts are the very kernels that the op launches, on tensors
-of the same layouts, each called from Python with its result already allocated. Times are the
-thread's CPU time.
+of the same layouts, each called from Python with its result already allocated. The last
+column also grants them one `torch.empty_like`, since the composed op must allocate its result.
+Times are the thread's CPU time.
 Run it from the checkout's root, as `python -m benchmarks.composed`.
 """
 
@@ -81,16 +82,20 @@ def main() -> None:
     names: dict[str, Any] = {name: torch.ones(shape).cuda() for name, shape in shapes.items()}
     names |= {"indices": torch.arange(4).cuda(), "torch": torch, "F": torch.nn.functional}
 
-    print(f"{'Op':18}{'Parts':>6}{'Composed':>11}{'Its parts':>11}{'Ratio':>7}")
+    print(f"{'Op':18}{'Parts':>6}{'Composed':>11}{'Its parts':>11}{'Ratio':>7}{'With result':>13}")
     for name, statement in STATEMENTS.items():
         whole = timeit.Timer(statement, timer=time.thread_time, globals=names)
         launches = _C.launches_of(functools.partial(whole.timeit, 1))
         calls = {f"part{place}": direct_call(each) for place, each in enumerate(launches)}
         parts = timeit.Timer("(); ".join([*calls, ""]), timer=time.thread_time, globals=calls)
-        times = [(seconds(whole), seconds(parts)) for _ in range(rounds)]
-        composed, direct = (statistics.median(each) * 1e6 for each in zip(*times, strict=True))
-        ratio = statistics.median(ours / theirs for ours, theirs in times)
-        print(f"{name:18}{len(launches):6}{composed:8.2f} us{direct:8.2f} us{ratio:7.2f}")
+        result = timeit.Timer("torch.empty_like(a)", timer=time.thread_time, globals=names)
+        times = [(seconds(whole), seconds(parts), seconds(result)) for _ in range(rounds)]
+        composed, direct, new = (statistics.median(x) * 1e6 for x in zip(*times, strict=True))
+        with_result = direct if name.endswith("_") else direct + new
+        print(
+            f"{name:18}{len(launches):6}{composed:8.2f} us{direct:8.2f} us"
+            f"{composed / direct:7.2f}{composed / with_result:13.2f}"
+        )
 
 
 if __name__ == "__main__":
