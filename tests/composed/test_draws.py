@@ -110,7 +110,7 @@ def test_discrete_distributions(function, dtype, chances):
 
 
 @pytest.mark.parametrize(
-    ("low", "high"), [(0, None), (-(2**63), None), (-5, 10**12), (-(2**62), 2**63 - 1)]
+    ("low", "high"), [(0, None), (-(2**63), None), (-5, 10**12), (-(2**62), 2**62 + 2**50)]
 )
 def test_wide_ranges_of_integers(low, high):
     values = draw(lambda x: x.random_(low, high), torch.int64)

@@ -48,6 +48,7 @@ UNARY = {
         "logit",
         "erfinv",
         "digamma",
+        "lgamma",
         "i0",
         "ceil",
         "trunc",
@@ -249,6 +250,19 @@ def test_lerp_is_exact_near_both_ends():
 def test_a_wrong_call_raises(call):
     with pytest.raises(RuntimeError):
         call(torch.ones(3, device="cuda"))
+
+
+def test_a_tensor_of_rank_0_beside_a_free_number():
+    x = torch.tensor(0.2, device="cuda")
+    with judged():
+        F.threshold(x, 0.3, 7), x.logit(0.3)
+
+
+def test_out_may_have_another_dtype_or_be_an_input():
+    x = torch.tensor([7.5, -3.25], device="cuda")
+    with judged():
+        torch.mul(x, x, out=x.half())
+        torch.floor_divide(x, x.flip(0), out=x)
 
 
 def test_equal():

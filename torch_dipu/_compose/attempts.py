@@ -13,7 +13,7 @@ from torch._ops import OpOverload
 from torch_dipu import _C
 from torch_dipu._compose import forms, recipes
 from torch_dipu._compose.book import NARROW, NOT_COVERED, REAL, Recipe, recipes_of, require
-from torch_dipu._compose.mending import mending_recipes
+from torch_dipu._compose.mending import casting_recipes, mending_recipes
 
 for _module in pkgutil.iter_modules(recipes.__path__):
     importlib.import_module(f"{recipes.__name__}.{_module.name}")
@@ -27,6 +27,7 @@ refusals: dict[str, str] = {}
 def _choices(op: OpOverload, has_kernel: bool) -> list[tuple[OpOverload, Recipe]]:
     """Each recipe, with the overload that it was written for."""
     choices = [(op, each) for each in mending_recipes(op)] if has_kernel else []
+    choices += casting_recipes(op) if has_kernel else []
     for overload in dict.fromkeys([op, forms.functional_form(op)]):
         if overload is not None:
             choices += [(overload, each) for each in recipes_of(overload)]

@@ -65,3 +65,15 @@ def mending_recipes(op: OpOverload) -> list[Recipe]:
         )
         for mend in (_contiguous, _in_float32)
     ]
+
+
+@functools.cache
+def casting_recipes(op: OpOverload) -> list[tuple[OpOverload, Recipe]]:
+    """For an elementwise op whose `out` has another dtype: its functional form, and then a copy."""
+    functional = forms.functional_form(op)
+    has_out = any(argument.is_out for argument in op._schema.arguments)
+    if functional is None or not has_out or torch.Tag.pointwise not in op.tags:
+        return []
+    source = "the kernel, with a result of its own"
+    options: dict[str, Any] = {"dtypes": REAL, "mixes": True, "widens": False}
+    return [(functional, Recipe(lambda *given: call(functional, given), source, **options))]

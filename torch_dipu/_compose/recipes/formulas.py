@@ -76,6 +76,8 @@ def _compute(
     require(out.dtype in dtypes, "this dtype")
     dtype = wide_dtype(out.dtype) if widens else out.dtype
     operands = list(arguments)
+    if out.dim() == 0:  # A kernel cannot tell that a number ranks below a tensor of rank 0.
+        out = out.view(1)
     for place, (value, argument) in enumerate(zip(arguments, op._schema.arguments, strict=True)):
         require(not isinstance(value, complex), "a complex number")
         if value is None or "Tensor" not in str(argument.type):

@@ -6,15 +6,23 @@ import math
 import torch
 from torch import Tensor
 
-from torch_dipu._compose.book import INTEGERS, REAL, recipe, require
+from torch_dipu._compose.book import INTEGERS, NARROW, REAL, recipe, require
 from torch_dipu._compose.numbers import Number, equals, is_on_cpu
 
 # Their recipes must be added first.
 from torch_dipu._compose.recipes import arithmetic, basic_elementwise  # noqa: F401
-from torch_dipu._compose.recipes.formulas import bits_of, choose, formula, on_device, power_of_two
+from torch_dipu._compose.recipes.formulas import (
+    bits_of,
+    choose,
+    formula,
+    on_device,
+    polynomial,
+    power_of_two,
+)
 
 aten = torch.ops.aten
 _exact = functools.partial(formula, widens=False)
+_UP_TO_FLOAT32 = NARROW | {torch.float32}
 # A float32 quotient that is shrunk by this is never too great, whatever was rounded on the way.
 _SAFE_SHARE = 1 - 2.0**-21
 
@@ -121,11 +129,30 @@ def _acos(x: Tensor, *, out: Tensor) -> None:
     torch.atan2(_other_side(x), x, out=out)
 
 
+@formula(aten.lgamma, dtypes=_UP_TO_FLOAT32)
+def _lgamma(x: Tensor, *, out: Tensor) -> None:
+    """Stirling's series, after the recurrence for a small `x` and the reflection for a negative."""
+    is_negative = x < 0
+    z = torch.where(is_negative, 1 - x, x)
+    is_small = z < 4
+    skipped = choose(is_small, polynomial(z, [0, 6, 11, 6, 1]), 1)  # z (z + 1) (z + 2) (z + 3)
+    far = torch.where(is_small, z + 4, z)
+    series = polynomial(
+        far.reciprocal(), [math.log(math.tau) / 2 - 0.5, 1 / 12, 0, -1 / 360, 0, 1 / 1260]
+    )
+    direct = (far - 0.5).mul_(far.log().sub_(1)).add_(series).sub_(skipped.log_())
+    direct = choose((z == 1) | (z == 2), 0, direct)
+    log_of_sine = (x - x.round()).mul_(math.pi).sin_().abs_().log_()
+    reflected = (math.log(math.pi) - log_of_sine).sub_(direct)
+    choose(x.isinf(), math.inf, torch.where(is_negative, reflected, direct), out)
+
+
 @formula(aten.div.Tensor_mode, dtypes=INTEGERS, keeps_number=True)
 def _divide_integers(x: Tensor, y: Number, mode: str | None, *, out: Tensor) -> None:
     """Long division, in which a float32 quotient gives 20 bits at a time."""
     require(mode == "trunc")
-    dtype = torch.int64 if x.dtype == torch.int64 else torch.int32
+    # CANN cannot convert int32 to int8.
+    dtype = torch.int64 if x.dtype in (torch.int64, torch.int8) else torch.int32
     x, y = x.to(dtype), on_device(y, dtype, x)
     divisor = y.float()
     raised = divisor / _SAFE_SHARE
@@ -162,7 +189,7 @@ def _halves_of(x: Tensor) -> tuple[Tensor, Tensor]:
     return high, x - high
 
 
-@formula(aten.floor_divide, dtypes={torch.float32, torch.float16, torch.bfloat16})
+@formula(aten.floor_divide, dtypes=_UP_TO_FLOAT32)
 def _floor_divide(x: Tensor, y: Tensor, *, out: Tensor) -> None:
     """Dekker's exact product tells whether the quotient was rounded up to a whole number."""
     whole = (x / y).floor_()
