@@ -48,12 +48,15 @@ def _histc(x: Tensor, count: int, low: float, high: float) -> Tensor:
         low, high = low - 1, high + 1
     require(math.isfinite(low) and math.isfinite(high) and low < high)
     if not x.is_floating_point():
-        # An integer that float32 rounds is then out of range before and after.
-        is_small = max(abs(low), abs(high), (high - low) * count) < _EXACT_IN_FLOAT32
-        values = values.to(torch.float32 if is_small else torch.float64)
+        greatest = max(abs(low), abs(high), (high - low) * count)
+        if greatest < _EXACT_IN_FLOAT32:  # An integer that it rounds stays out of range.
+            values = values.float()
+        elif greatest >= 2**63 or not isinstance(high - low, int):
+            values = values.double()
     # A chip may divide by a number as by its reciprocal, which would move values on an edge.
-    width = places.filled(values, high) - low
-    position = (values - low).mul_(count).div_(width).clamp_(max=count - 1)
+    scaled, width = (values - low).mul_(count), places.filled(values, high) - low
+    position = scaled.div_(width) if scaled.is_floating_point() else scaled // width
+    position.clamp_(max=count - 1)
     is_inside = (values >= low) & (values <= high)
     bins = position.masked_fill_(~is_inside, count).long()
     return places.tally(bins, count + 1)[:count].to(x.dtype, copy=True)

@@ -89,8 +89,7 @@ def _bucketize_number(value: Number, edges: Tensor, gives_int32: bool, is_right:
 def _isin(x: Tensor, among: Tensor, are_unique: bool, inverts: bool) -> Tensor:
     if among.numel() == 0:
         return torch.full_like(x, inverts, dtype=torch.bool)
-    dtype = torch.result_type(x, among) if among.dim() == 0 else None
-    dtype = dtype or torch.promote_types(x.dtype, among.dtype)
+    dtype = torch.result_type(x, among)
     values, among = x.to(dtype).reshape(-1), among.to(dtype).reshape(-1)
     if min(len(among), len(values)) <= _FEW:
         is_among = (values.unsqueeze(1) == among).any(1)
@@ -105,6 +104,8 @@ def _is_the_number(x: Tensor, number: Number, are_unique: bool, inverts: bool) -
     return torch.ne(x, number) if inverts else torch.eq(x, number)
 
 
-@recipe(aten.isin.Scalar_Tensor, dtypes=NUMBERS, widens=False, takes_numbers=True)
+# Its meta function gives an empty result.
+@recipe(aten.isin.Scalar_Tensor, dtypes=NUMBERS, is_modelled=False, takes_numbers=True)
 def _number_is_in(number: Number, among: Tensor, are_unique: bool, inverts: bool) -> Tensor:
+    require(not isinstance(peek(number), bool))
     return torch.ne(among, number).all() if inverts else torch.eq(among, number).any()
