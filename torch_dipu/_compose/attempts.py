@@ -63,12 +63,17 @@ class Attempt:
 
     def __call__(self) -> tuple[Any, ...] | None:
         """The op's results, or None if the recipe was given up."""
+        pairs = zip(self.arguments, self.op._schema.arguments, strict=True)
+        outs = forms.tensors_in([value for value, argument in pairs if argument.is_out])
+        resizable = [(each, each.shape, each.stride()) for each in outs if each.numel() == 0]
         try:
             return self._run_as_called() if self.written_for._schema.is_mutable else self._run()
         except Exception as error:
             is_the_devices = str(error).startswith(("CUDA error", "CUDA out of memory"))
             if is_the_devices or not _C.may_give_up_recipe():
                 raise
+            for out, shape, strides in resizable:  # The next recipe's plan must resize it too.
+                out.as_strided_(shape, strides)
             self.met_error = not isinstance(error, NotImplementedError)
             if self.op.name() not in refusals or NOT_COVERED not in str(error):
                 refusals[self.op.name()] = f"{type(error).__name__}: {error}"
