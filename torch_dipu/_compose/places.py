@@ -120,7 +120,8 @@ def segments_of(ends: Tensor, length: int) -> Tensor:
 
 @functools.cache
 def _has_kernel_for_index_put() -> bool:
-    return "aten::_index_put_impl_" in _C.ops_with_kernels()
+    routes = (row for row in _C.routes() if row["op"] == "aten::_index_put_impl_")
+    return any(step["step"] == "kernel" for row in routes for step in row["steps"])
 
 
 def write(table: Tensor, dim: int, index: Tensor, values: Tensor, adds: bool = False) -> None:

@@ -207,8 +207,7 @@ def _call_scatter_reduce(table: Tensor, *rest: Any) -> None:
     table.scatter_reduce_(*rest[:-1], include_self=rest[-1])
 
 
-# A model would take the memory of a second table, even in a call of the in-place overload.
-for _op, _write in [
+_WRITES: list[tuple[Any, Callable[..., object]]] = [
     (aten.scatter.src, Tensor.scatter_),
     (aten.scatter.value, _scatter_number),
     (aten.scatter.reduce, _scatter_by_old_name),
@@ -218,7 +217,9 @@ for _op, _write in [
     (aten.index_add, _index_add),
     (aten.index_copy, _index_copy),
     (aten.index_reduce, _index_reduce),
-]:
+]
+# A model would take the memory of a second table, even in a call of the in-place overload.
+for _op, _write in _WRITES:
     _writing(_op, is_modelled=False, takes_numbers=True)(functools.partial(_on_a_copy, _write))
 
 
