@@ -13,7 +13,7 @@ from torch._ops import OpOverload
 from torch_dipu import _C
 from torch_dipu._compose import forms, recipes
 from torch_dipu._compose.book import NARROW, NOT_COVERED, REAL, Recipe, recipes_of, require
-from torch_dipu._compose.mending import mending_recipes
+from torch_dipu._compose.mending import casting_recipes, mending_recipes
 
 for _module in pkgutil.iter_modules(recipes.__path__):
     importlib.import_module(f"{recipes.__name__}.{_module.name}")
@@ -27,6 +27,7 @@ refusals: dict[str, str] = {}
 def _choices(op: OpOverload, has_kernel: bool) -> list[tuple[OpOverload, Recipe]]:
     """Each recipe, with the overload that it was written for."""
     choices = [(op, each) for each in mending_recipes(op)] if has_kernel else []
+    choices += casting_recipes(op) if has_kernel else []
     for overload in dict.fromkeys([op, forms.functional_form(op)]):
         if overload is not None:
             choices += [(overload, each) for each in recipes_of(overload)]
@@ -63,12 +64,17 @@ class Attempt:
 
     def __call__(self) -> tuple[Any, ...] | None:
         """The op's results, or None if the recipe was given up."""
+        pairs = zip(self.arguments, self.op._schema.arguments, strict=True)
+        outs = forms.tensors_in([value for value, argument in pairs if argument.is_out])
+        resizable = [(each, each.shape, each.stride()) for each in outs if each.numel() == 0]
         try:
             return self._run_as_called() if self.written_for._schema.is_mutable else self._run()
         except Exception as error:
             is_the_devices = str(error).startswith(("CUDA error", "CUDA out of memory"))
             if is_the_devices or not _C.may_give_up_recipe():
                 raise
+            for out, shape, strides in resizable:  # The next recipe's plan must resize it too.
+                out.as_strided_(shape, strides)
             self.met_error = not isinstance(error, NotImplementedError)
             if self.op.name() not in refusals or NOT_COVERED not in str(error):
                 refusals[self.op.name()] = f"{type(error).__name__}: {error}"
