@@ -144,3 +144,12 @@ def test_what_lies_outside_a_window_does_not_count():
         F.interpolate(x, 5)
         F.grid_sample(x, grid, align_corners=False)
         torch.addmm(x[0, 0], ones(7, 2), ones(2, 7), beta=0)
+
+
+def test_a_product_accumulates_into_its_addend():
+    total = ones(2, 2)
+    with torch_dipu.record_fallbacks() as report:
+        torch.addmm(total, ones(2, 3), ones(3, 2), beta=2, out=total)
+        total.addr_(ones(2), ones(2), alpha=4)
+    assert not report
+    assert total.tolist() == [[9, 9], [9, 9]]

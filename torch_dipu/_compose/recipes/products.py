@@ -1,11 +1,13 @@
 """Products of matrices and vectors."""
 
 import functools
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverload
 
-from torch_dipu._compose import basic
+from torch_dipu._compose import basic, forms
 from torch_dipu._compose.book import NARROW, NUMBERS, REAL, recipe, require
 from torch_dipu._compose.numbers import Number, equals, fits, peek
 from torch_dipu._compose.recipes.self_checked import self_checked
@@ -85,6 +87,20 @@ def _addr(addend: Tensor, x: Tensor, y: Tensor, beta: Number, alpha: Number) -> 
     require(all(isinstance(each, bool) == is_logical for each in (beta, alpha)))
     _require_one_dtype(x, y)
     return _scale_and_add(x[:, None] * y, addend, beta, alpha)
+
+
+def _accumulate(op: OpOverload, addend: Tensor, x: Tensor, y: Tensor, *rest: Any) -> None:
+    """These ops let `out` be the addend, which the general rule for overlaps does not."""
+    beta, alpha, out = rest
+    require(forms.may_overlap(out, addend) and forms.are_same_elements(out, addend))
+    require(out.dtype == addend.dtype and not any(forms.may_overlap(out, each) for each in (x, y)))
+    total = op(addend, x, y, beta=beta, alpha=alpha)
+    require(total.shape == out.shape)
+    out.copy_(total)
+
+
+for _packet in (aten.addmm, aten.baddbmm, aten.addbmm, aten.addmv, aten.addr):
+    recipe(_packet.out, dtypes=REAL)(functools.partial(_accumulate, _packet.default))
 
 
 @self_checked(aten.dot, aten.vdot, dtypes=NUMBERS)
