@@ -153,3 +153,10 @@ def test_a_product_accumulates_into_its_addend():
         total.addr_(ones(2), ones(2), alpha=4)
     assert not report
     assert total.tolist() == [[9, 9], [9, 9]]
+
+
+@under(slow(ASCEND.but("no_batches", without=("aclnnBatchMatMul*",))))
+def test_a_kernel_for_one_product_serves_a_batch():
+    with judged():
+        torch.bmm(torch.randn(3, 2, 4).cuda(), torch.randn(3, 4, 5).cuda())
+    assert "aten::mm" in torch_dipu._C.planned_parts_of("aten::bmm")

@@ -36,9 +36,9 @@ def _mm(x: Tensor, y: Tensor) -> Tensor:
     return _bmm(x[None], y[None])[0]
 
 
-@recipe(aten.mm, dtypes=NUMBERS, widens=False)
-def _mm_as_a_batch(x: Tensor, y: Tensor) -> Tensor:
-    return torch.bmm(x[None], y[None])[0]
+@recipe(aten.bmm, dtypes=NUMBERS, widens=False)
+def _bmm_one_by_one(x: Tensor, y: Tensor) -> Tensor:
+    return torch.stack([torch.mm(left, right) for left, right in zip(x, y, strict=True)])
 
 
 def _scale_and_add(product: Tensor, addend: Tensor, beta: Number, alpha: Number) -> Tensor:
