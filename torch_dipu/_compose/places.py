@@ -125,11 +125,11 @@ def _has_kernel_for_index_put() -> bool:
 
 
 def write(table: Tensor, dim: int, index: Tensor, values: Tensor, adds: bool = False) -> None:
-    """`scatter_` or `scatter_add_`. A vendor's kernels for those make a new table, so a few whole
-    slices go to its kernel for `table[index] = values`, if it has one."""
+    """`scatter_` or `scatter_add_`. A vendor's kernels for those make a new table, so whole slices
+    go to its kernel for `table[index] = values`, if it has one."""
     column, size = unrepeated(index, dim), table.shape[dim]
-    are_few_slices = 0 < column.numel() == index.shape[dim] < size // 2
-    if are_few_slices and table.dtype in REAL and _has_kernel_for_index_put():
+    are_slices = index.numel() > 0 and column.numel() == index.shape[dim]
+    if are_slices and table.dtype in REAL and _has_kernel_for_index_put():
         column = column.reshape(-1)
         column = column.masked_fill(column < 0, size)  # It must not count from the end.
         torch.ops.aten._index_put_impl_(table, [*[None] * dim, column], values, adds)
@@ -163,4 +163,4 @@ def accumulate(table: Tensor, dim: int, index: Tensor, values: Tensor) -> None:
         write(table, dim, index, values, adds=True)
     elif index.numel() > 0:
         with working_copy(table, dim, index) as (work, slots):
-            work.scatter_add_(dim, slots, values.float())
+            write(work, dim, slots, values.float(), adds=True)
