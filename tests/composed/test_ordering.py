@@ -71,6 +71,7 @@ def test_rearrangements():
         moved = F.channel_shuffle(x.flip(1, -1), 3).roll((2, -7), (1, 2)).roll(5).triu(-1)
         windows = torch.cat([moved, x.half()], 2).unfold(2, 4, 3)
         windows.backward(windows.detach())
+        torch._stack([F.native_channel_shuffle(x.detach(), 2), moved], 1)
 
 
 def test_order_statistics_with_ties_and_nan():

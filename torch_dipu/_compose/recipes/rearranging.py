@@ -24,6 +24,11 @@ def _cat(parts: list[Tensor], dim: int, *, out: Tensor) -> None:
             start += part.shape[dim]
 
 
+@_moving(aten._stack, mixes=True, is_modelled=False)
+def _stack(parts: list[Tensor], dim: int) -> Tensor:
+    return torch.stack(parts, dim)
+
+
 @_moving(aten.flip, is_modelled=False)
 def _flip(x: Tensor, dims: list[int]) -> Tensor:
     distinct = {dim_of(x, dim) for dim in dims}
@@ -62,7 +67,7 @@ _moving(aten.tril, fills=True)(functools.partial(_triangle, True))
 _moving(aten.triu, fills=True)(functools.partial(_triangle, False))
 
 
-@_moving(aten.channel_shuffle, is_modelled=False)
+@_moving(aten.channel_shuffle, aten.native_channel_shuffle, is_modelled=False)
 def _channel_shuffle(x: Tensor, groups: int) -> Tensor:
     require(x.dim() > 2 and groups > 0 and x.shape[1] % groups == 0)
     out = torch.empty_like(x, memory_format=suggest_memory_format(x))

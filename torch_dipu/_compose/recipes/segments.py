@@ -80,12 +80,13 @@ def _segment_reduce(
     return totals.to(x.dtype, memory_format=torch.contiguous_format, copy=True)
 
 
-def _product_of_others(segments: _Segments, x: Tensor, initial: float) -> Tensor:
+def _product_of_others(segments: _Segments, x: Tensor, totals: Tensor, initial: float) -> Tensor:
     is_zero, is_nan = x == 0, x != x
-    factors = x.masked_fill(is_zero | is_nan, 1)
-    others = segments.spread(segments.reduce(factors, "prod", initial)) / factors
+    cannot_divide = is_zero | is_nan
+    others = segments.spread(segments.reduce(x.masked_fill(cannot_divide, 1), "prod", initial))
     others.masked_fill_(segments.count_others(is_zero) > 0, 0)
-    return others.masked_fill_(segments.count_others(is_nan) > 0, math.nan)
+    others.masked_fill_(segments.count_others(is_nan) > 0, math.nan)
+    return torch.where(cannot_divide, others, segments.spread(totals) / x)
 
 
 @recipe(aten._segment_reduce_backward, is_modelled=False)
@@ -104,7 +105,8 @@ def _segment_backward(
     gradient = gradient.to(places.wide_dtype(x))
     out = segments.spread(gradient / segments.lengths if how == "mean" else gradient)
     if how == "prod":
-        out *= _product_of_others(segments, x.to(out.dtype), 1 if initial is None else initial)
+        start = 1 if initial is None else initial
+        out *= _product_of_others(segments, x.to(out.dtype), totals, start)
     elif how in ("amax", "amin"):
         is_extreme = (x == segments.spread(totals)) | (x != x)
         ties = segments.count_others(is_extreme).clamp_(min=0) + 1
