@@ -63,6 +63,7 @@ class Checking(Judging):
 
     def __init__(self):
         super().__init__()
+        torch.cuda.init()  # Until then there are no generators.
         self.checked = 0
         self.fallbacks = {}
 
