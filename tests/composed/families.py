@@ -453,7 +453,9 @@ def spatial_transformer():
         return nn.Sequential(*start, *end)
 
     model = nn.Sequential(network(nn.Linear(36, 6)), network(nn.Linear(36, 5), nn.LogSoftmax(1)))
-    return Case(model, {"x": F.interpolate(images(3), 10, mode="bicubic"), "labels": classes()}, loss)
+    return Case(
+        model, {"x": F.interpolate(images(3), 10, mode="bicubic"), "labels": classes()}, loss
+    )
 
 
 @family("torch")

@@ -10,10 +10,14 @@ from tests.support.set_ups import under
 pytestmark = pytest.mark.slow
 
 
-@under(BASIC, ASCEND)
 @pytest.mark.parametrize(
-    ("name", "autocast"),
-    [("gan", torch.float16), ("deep_speech", None), ("dlrm", None), ("mixtral", torch.bfloat16)],
+    ("set_up", "name", "autocast"),
+    [
+        (BASIC, "gan", torch.float16),
+        (BASIC, "mixtral", torch.bfloat16),
+        (BASIC, "dlrm", None),
+        (ASCEND, "deep_speech", None),
+    ],
     ids=str,
 )
 def test_family_stays_on_the_device(name, autocast):

@@ -25,6 +25,7 @@ def run_case(name, dtype, seeds):
             x = x.movedim(1, -1).contiguous().movedim(-1, 1)
         return x.requires_grad_()
 
+    accepted = 0
     with judged():
         for seed in seeds:
             random.seed(seed)
@@ -32,8 +33,10 @@ def run_case(name, dtype, seeds):
             results = []
             with contextlib.suppress(RuntimeError):  # The judge has seen the CPU refuse it too.
                 results = [each for each in tensors_of([CASES[name](new)]) if each.requires_grad]
+                accepted += 1
             if results:
                 torch.autograd.backward(results, [new(*each.shape) for each in results])
+    assert accepted > 0
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -82,7 +85,7 @@ def test_pieces_join_up(name, monkeypatch):
 def test_overlapping_windows_are_never_all_in_memory(function, sizes):
     """They would take 48 MiB or more."""
     torch.manual_seed(0)
-    on_cpu = [torch.randn(each, dtype=torch.float64, requires_grad=True) for each in sizes]
+    on_cpu = [torch.randn(each).double().requires_grad_() for each in sizes]
     inputs = [each.detach().to("cuda", torch.float32).requires_grad_() for each in on_cpu]
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
@@ -160,3 +163,33 @@ def test_a_kernel_for_one_product_serves_a_batch():
     with judged():
         torch.bmm(torch.randn(3, 2, 4).cuda(), torch.randn(3, 4, 5).cuda())
     assert "aten::mm" in torch_dipu._C.planned_parts_of("aten::bmm")
+
+
+def test_a_batch_of_varied_lengths_leaves_no_plan():
+    before = torch_dipu._C.planned_parts_of("aten::_ctc_loss")
+    with torch_dipu.record_fallbacks() as report:
+        F.ctc_loss(-ones(19, 2, 3), ones(2, 2, dtype=torch.long), [19, 17], [2, 1])
+    assert not report
+    assert torch_dipu._C.planned_parts_of("aten::_ctc_loss") == before
+
+
+@under(exhaustive(BASIC))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize(
+    ("function", "sizes"),
+    [
+        (lambda x, w, b: F.conv2d(x, w, b, 2, 3), [(4, 3, 224, 224), (8, 3, 7, 7), (8,)]),
+        (lambda x, w: F.conv_transpose1d(x, w, stride=8), [(2, 16, 9000), (16, 8, 16)]),
+        (lambda x: F.adaptive_avg_pool1d(x, 777), [(1, 2, 50_000)]),
+        (lambda x: F.interpolate(x, (333, 517)), [(1, 2, 224, 224)]),
+        (lambda x: F.interpolate(x, 64, mode="bicubic", antialias=True), [(1, 2, 512, 256)]),
+        (torch.dot, [(1_000_000,), (1_000_000,)]),
+    ],
+    ids=["convolution", "transposed", "adaptive", "nearest", "antialiased", "dot"],
+)
+def test_real_sizes(function, sizes, dtype):
+    torch.manual_seed(0)
+    inputs = [torch.rand(each).to("cuda", dtype).requires_grad_() for each in sizes]
+    gradient = torch.rand_like(function(*inputs))
+    with judged():
+        function(*inputs).backward(gradient)
