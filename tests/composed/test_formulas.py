@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 import torch_dipu
 from tests.composed.support import ASCEND, BASIC, judged
-from tests.support.set_ups import slow, under
+from tests.support.set_ups import exhaustive, slow, under
 
 pytestmark = under(BASIC, slow(ASCEND))
 
@@ -34,7 +34,7 @@ SIZES = [
     math.inf,
 ]
 AWKWARD = [math.nan, *(sign * size for size in map(float, SIZES) for sign in (1, -1))]
-FLOATS = [torch.float32, slow(torch.float16), slow(torch.bfloat16)]
+FLOATS = [torch.float32, slow(torch.float16), exhaustive(torch.bfloat16)]
 UNARY = {
     name: getattr(torch, name)
     for name in [

@@ -34,6 +34,13 @@ def test_dtypes_and_ranks(shape, dtype):
         x.cumsum(0), x.cumprod(-1), x.aminmax(), x.nansum(), x.sum(dtype=torch.float64)
 
 
+def test_offsets_are_summed_into_int32():
+    lengths = torch.tensor([3, 1, 4], dtype=torch.int32, device="cuda")
+    with judged():
+        torch.cumsum(lengths, 0, out=lengths.new_zeros(4)[1:])
+        lengths.cumprod_(0)
+
+
 def test_nothing_to_reduce():
     x = drawn(2, 0, 3)
     with judged():

@@ -219,8 +219,8 @@ def _gather_with_counts(
 
 @norm_recipe(aten.batch_norm_gather_stats, takes_numbers=True)
 def _gather(x: Tensor, means: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
-    *rest, count = arguments
-    return _gather_with_counts(x, means, *rest, means.new_full(means.shape[:1], count))
+    with_counts = *arguments[:-1], means.new_full(means.shape[:1], arguments[-1])
+    return _gather_with_counts(x, means, *with_counts)
 
 
 @norm_recipe(aten.batch_norm_elemt)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_dipu._compose import forms
 from torch_dipu._compose.book import REAL, recipe, require
 from torch_dipu._compose.numbers import Number, equals, is_on_cpu, peek
 
@@ -112,7 +113,7 @@ def _construct(parts_from: Callable[..., _Parts], x: Tensor, y: Tensor, out: Ten
     require(not x.is_cpu and not y.is_cpu)
     real, imaginary = torch.broadcast_tensors(*parts_from(x, y))
     require(out.shape == real.shape or out.numel() == 0)
-    require(not any(torch._C._is_alias_of(out, each) for each in (x, y)))
+    require(not any(forms.may_overlap(out, each) for each in (x, y)))
     _write(out.resize_(real.shape), real, imaginary)
 
 

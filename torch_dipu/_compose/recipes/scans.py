@@ -6,9 +6,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from torch_dipu._compose import basic
+from torch_dipu._compose import basic, forms
 from torch_dipu._compose.basic import Binary
-from torch_dipu._compose.book import NUMBERS, REAL, recipe, require
+from torch_dipu._compose.book import INTEGERS, NUMBERS, REAL, recipe, require
 from torch_dipu._compose.recipes.formulas import choose, wide
 from torch_dipu._compose.recipes.reductions import accumulated_dtype
 
@@ -64,6 +64,28 @@ _COMBINERS: dict[Binary, Callable[..., Tensor]] = {
 }
 _add_recipes(lambda code: functools.partial(basic.scan, code))
 _add_recipes(lambda code: functools.partial(_scan_by_doubling, _COMBINERS[code]))
+
+
+def _accumulate_into(
+    op: Callable[..., Tensor],
+    x: Tensor,
+    dim: int,
+    dtype: torch.dtype | None,
+    out: Tensor | None = None,
+) -> None:
+    """Without `dtype`, these overloads keep that of a narrow integer target."""
+    out = x if out is None else out
+    require(dtype is None and out.dtype in INTEGERS - {torch.int64} and out.shape == x.shape)
+    require(forms.is_usual_target(out, [x], is_elementwise=True), "this overlap")
+    out.copy_(op(x, dim, dtype=out.dtype))
+
+
+recipe(aten.cumsum_, aten.cumsum.out, dtypes=REAL)(
+    functools.partial(_accumulate_into, torch.cumsum)
+)
+recipe(aten.cumprod_, aten.cumprod.out, dtypes=REAL)(
+    functools.partial(_accumulate_into, torch.cumprod)
+)
 
 
 @recipe(aten._logcumsumexp, is_modelled=False)

@@ -156,14 +156,14 @@ def _divide_integers(x: Tensor, y: Number, mode: str | None, *, out: Tensor) -> 
     x, y = x.to(dtype), on_device(y, dtype, x)
     divisor = y.float()
     raised = divisor / _SAFE_SHARE
-    rest, quotient = x, None
+    rest, found = x, []
     for _ in range(3 if dtype == torch.int64 else 1):
         digits = rest.float().div_(raised).to(dtype)
         rest = rest - digits * y
-        quotient = digits if quotient is None else quotient.add_(digits)
+        found.append(digits)
     nearest = rest.float().div_(divisor).add_(0.5).floor_().to(dtype)
     is_too_far = (rest - nearest * y).float().mul_(x.float()) < 0
-    nearest += quotient
+    nearest = functools.reduce(Tensor.add_, found, nearest)
     out.copy_(torch.where(is_too_far, nearest - nearest.clamp(-1, 1), nearest))
 
 
