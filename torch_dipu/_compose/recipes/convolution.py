@@ -40,7 +40,7 @@ def _pieces_of(features: Tensor, image_size: int, weight: Tensor, groups: int) -
 def _as_matrices(x: Tensor, piece: Piece, groups: int, dtype: torch.dtype) -> Tensor:
     """Features or windows, as a matrix for each group with a column for each place in the piece."""
     batch, *places = piece
-    part = x[(batch, ..., *places)].movedim(0, -len(piece))
+    part = x[(batch, *[_ALL] * (x.dim() - len(piece)), *places)].movedim(0, -len(piece))
     if part.dtype != dtype:
         part = part.new_empty(part.shape, dtype=dtype).copy_(part)
     return part.reshape(groups, -1, math.prod(part.shape[-len(piece) :]))
