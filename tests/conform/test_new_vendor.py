@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.docs.pages import page_named
 from tests.support.processes import ROOT
 from torch_dipu._cli import new_vendor
 
@@ -95,3 +96,9 @@ def test_kernels_add_the_basic_set_and_list_it(tmp_path):
     assert changed == {"src/vendor.c", "setup.py", "CMakeLists.txt", "README.md"}
     assert {"include/dipu/basic_kernels.h", "src/kernels.c", "src/rows.h"} <= full.keys()
     assert {f"examples/{each}.c" for each in ("elementwise", "reduction", "indexing")} < set(full)
+
+
+def test_guide_shows_the_elementwise_example_that_ships():
+    blocks = page_named("adding-a-vendor.md").blocks()
+    (shown,) = (each.text for each in blocks if each.options.get("file") == "src/elementwise.c")
+    assert (ROOT / "examples" / "vendor" / "elementwise.c").read_text().endswith(f"*/\n{shown}")

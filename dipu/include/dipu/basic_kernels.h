@@ -5,8 +5,8 @@
  * may decline any call, such as a code or a dtype that the chip lacks.
  *
  * What holds for all of them:
- * - The tensors are on the call's device and have at least one element. Their dtype is bool, an
- *   integer of 8 to 64 bits, float16, bfloat16, float32 or float64.
+ * - The tensors are on the call's device and have at least one element. Their dtype is one
+ *   that DipuDtype names, but not a complex one.
  * - A tensor may have any strides. A stride of 0 in an input repeats its elements.
  * - `out` arrives allocated, as the last argument. It shares no memory with an input, except that
  *   in the elementwise kernels it may be the very same elements.
@@ -21,7 +21,8 @@
 /* ---- Elementwise ----
  * All tensors but a number have the sizes of `out`, and unless said otherwise its dtype. */
 
-/* Converts as a C cast does. Anything but 0 becomes true. */
+/* Converts as a C cast does. Anything but 0 becomes true. A floating value that an integer dtype
+ * cannot hold gives any value. */
 #define DIPU_COPY_SCHEMA "dipu::copy(Tensor source, Tensor(a!) out) -> ()"
 
 /* `value` is a number that the dtype of `out` can hold. */
@@ -71,7 +72,7 @@ typedef enum DipuBinary {
   DIPU_BINARY_MUL = 1,
   DIPU_BINARY_MAX = 2,
   DIPU_BINARY_MIN = 3,
-  DIPU_BINARY_SUB = 4,
+  DIPU_BINARY_SUB = 4, /* This and the next three are not asked of bool. */
   /* Integers divide towards zero. A divisor of 0 gives any value, and none may fault. */
   DIPU_BINARY_DIV = 5,
   DIPU_BINARY_FMOD = 6, /* What DIV towards zero leaves, for floating dtypes too. */
@@ -114,7 +115,8 @@ typedef enum DipuCompare {
 /* `out` has the dtype of `x` and its sizes, but 1 in the middle. */
 #define DIPU_REDUCE_SCHEMA "dipu::reduce(int code, Tensor x, Tensor(a!) out) -> ()"
 
-/* The same for MAX and MIN, but `out` gets the int64 place of the first such value. */
+/* The same for MAX and MIN, but `out` gets the int64 place of the first such value, or of the
+ * first NaN. */
 #define DIPU_ARG_REDUCE_SCHEMA "dipu::arg_reduce(int code, Tensor x, Tensor(a!) out) -> ()"
 
 /* Each element of `out` combines those of `x` up to its own place. */
@@ -134,6 +136,7 @@ typedef enum DipuCompare {
 #define DIPU_GATHER_SCHEMA "dipu::gather(Tensor table, int dim, Tensor index, Tensor(a!) out) -> ()"
 
 /* The reverse: combines values[i][j] into out[i][index[i][j]], and leaves the rest of `out` alone.
+ * `values` has the sizes of `index`, and so has `out` but along `dim`.
  * `code` is one of the first four of DipuBinary, or DIPU_SCATTER_REPLACE, with which any one of the
  * values for a place stays. Only that one is asked of float16 and bfloat16. */
 #define DIPU_SCATTER_SCHEMA \
