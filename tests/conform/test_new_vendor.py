@@ -95,10 +95,10 @@ def test_kernels_add_the_basic_set_and_list_it(tmp_path):
     changed = {place for place in plain if plain[place] != full[place]}
     assert changed == {"src/vendor.c", "setup.py", "CMakeLists.txt", "README.md"}
     assert {"include/dipu/basic_kernels.h", "src/kernels.c", "src/rows.h"} <= full.keys()
-    assert {f"examples/{each}.c" for each in ("elementwise", "reduction", "indexing")} < set(full)
+    assert {f"examples/{each}.c" for each in ("silu", "softmax", "index_select")} < set(full)
 
 
 def test_guide_shows_the_elementwise_example_that_ships():
     blocks = page_named("adding-a-vendor.md").blocks()
-    (shown,) = (each.text for each in blocks if each.options.get("file") == "src/elementwise.c")
-    assert (ROOT / "examples" / "vendor" / "elementwise.c").read_text().endswith(f"*/\n{shown}")
+    (shown,) = (each.text for each in blocks if each.options.get("file") == "src/silu.c")
+    assert (ROOT / "examples" / "vendor" / "silu.c").read_text().endswith(f"*/\n{shown}")
