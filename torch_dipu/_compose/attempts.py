@@ -22,6 +22,14 @@ _STRUCTURED = torch._C.DispatchKey.CompositeExplicitAutogradNonFunctional
 
 # By op: why its latest call's recipes were given up. A missing part tells more than `require`.
 refusals: dict[str, str] = {}
+_are_used = True
+
+
+def use_recipes(are_used: bool) -> None:
+    """For all threads. Without recipes, a call that its kernel declines falls back."""
+    global _are_used
+    _are_used = are_used
+    _C.forget_plans()
 
 
 def _choices(op: OpOverload, has_kernel: bool) -> list[tuple[OpOverload, Recipe]]:
@@ -186,6 +194,8 @@ def attempts_for(
     models_of: Callable[[str], list[Any]],
 ) -> list[Attempt] | None:
     """None if the arguments seem wrong, which is for the fallback to say."""
+    if not _are_used:
+        return None
     op = forms.op_named(name)
     refusals.pop(name, None)
     with_numbers = list(arguments)

@@ -1,7 +1,7 @@
 """One of a vendor's kernels, against the same calls through the CPU fallback.
 
 The fallback gives CUDA's shapes and dtypes, and in float64 it gives the values. Kernels are off but
-for the call that is tried, so that no other kernel shares the blame.
+for the call that is tried, and nothing is composed, so that no other kernel shares the blame.
 """
 
 import zlib
@@ -11,6 +11,7 @@ from dataclasses import replace
 import torch
 
 from torch_dipu import _C
+from torch_dipu._compose.attempts import use_recipes
 from torch_dipu._conform.events import VerdictError, tell
 from torch_dipu._conform.exact import REFUSALS
 from torch_dipu._conform.judge import judge, judge_refusal
@@ -65,6 +66,7 @@ def check_kernel(schema: str, takes: str, refusal: str, has_streams: bool) -> st
     taken: dict[str, None] = {}
     plain = []
     _C.use_kernels(False)
+    use_recipes(False)
     try:
         for dtype in DTYPES:
             for trial in trials_of(op, dtype, takes == "tiled"):
@@ -76,6 +78,7 @@ def check_kernel(schema: str, takes: str, refusal: str, has_streams: bool) -> st
             _attempt(replace(max(plain, key=_elements_in), note="behind other work", is_late=True))
     finally:
         _C.use_kernels(True)
+        use_recipes(True)
     if not outcomes[True]:
         declined = f"it took none of {outcomes[False]} calls"
         raise VerdictError("untested", declined if outcomes[False] else "no sample reaches it")
