@@ -73,6 +73,7 @@ def test_dipu_command_describes_vendors_devices_and_settings():
     assert "DIPU_MOCK_CUDA = true (default)" in text
 
 
+@pytest.mark.slow
 def test_info_reports_a_bad_setting_without_a_traceback():
     result = dipu("info", check=False, DIPU_DEVICE_COUNT="many", DIPU_AUTOLOAD=1)
     assert result.returncode == 1

@@ -10,7 +10,7 @@ from torch_dipu._cli.routes import route_counts, routes_named
 
 
 def info(*arguments, **options):
-    return dipu("info", *arguments, **options)
+    return dipu("info", *arguments, fresh=False, **options)
 
 
 def dense(name):

@@ -22,6 +22,7 @@ def broken(tmp_path_factory):
     return build_vendor(folder, source="broken")
 
 
+@pytest.mark.slow
 def test_each_wrong_kernel_is_named_with_its_rule(tmp_path):
     library = build_vendor(tmp_path, source="wrong_kernels")
     variables = {"BROKEN_BASE": library_of("sim"), **UNGUARDED_SIM}
@@ -101,6 +102,7 @@ def test_machine_without_the_chip_has_nothing_to_check(tmp_path):
     assert "no card" in findings["error"]
 
 
+@pytest.mark.slow
 def test_unknown_vendor_is_an_error_with_a_report():
     status, findings, checks = conform("hots")
     assert (status, findings["passed"], checks) == (2, False, {})

@@ -27,9 +27,13 @@ ON_FIVE_FUNCTIONS = [
 QUICK_ECO = [Run(f"eco_{name}", "sim") for name in ("cuda_graph", "jit_script", "profiler")]
 
 
+def is_in_the_quick_tier(run):
+    return run.hardware == "sim" and run not in SAMPLE and run.program != "core_fork_spawn"
+
+
 @pytest.mark.parametrize(
     "run",
-    [run if run.hardware == "sim" else slow(run) for run in CORE + SAMPLE + QUICK_ECO],
+    [run if is_in_the_quick_tier(run) else slow(run) for run in CORE + SAMPLE + QUICK_ECO],
     ids=str,
 )
 def test_program_passes(run):

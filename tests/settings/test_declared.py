@@ -17,7 +17,7 @@ def acme(tmp_path_factory):
 
 
 def info(*options, **variables):
-    return dipu("info", *options, **{"DIPU_DEVICE_COUNT": None, **variables})
+    return dipu("info", *options, fresh=False, **{"DIPU_DEVICE_COUNT": None, **variables})
 
 
 def test_values_are_parsed_and_listed_as_dipus_own(acme):
@@ -52,6 +52,7 @@ def test_vendor_that_declares_nothing_reads_dipus_and_the_built_in_vendors(acme)
     assert json.loads(result.stdout)["devices"][0]["name"] == "0 0  1 200"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lanes", [None, 2])
 def test_vendor_that_is_not_chosen_is_loaded_only_for_its_variables(acme, tmp_path, lanes):
     path = install_entry_points(tmp_path, {"acme": acme})
@@ -63,7 +64,7 @@ def test_vendor_that_is_not_chosen_is_loaded_only_for_its_variables(acme, tmp_pa
 
 def test_replay_knows_the_vendors_variables(tmp_path):
     (trace := tmp_path / "trace").write_text("a 0 512\nf 0\n")
-    result = dipu("replay", trace, DIPU_SIM_SEED=3, DIPU_SIM_SEEDS=3)
+    result = dipu("replay", trace, fresh=False, DIPU_SIM_SEED=3, DIPU_SIM_SEEDS=3)
     assert re.findall(r"(\w+) is not a dipu setting", result.stderr) == ["DIPU_SIM_SEEDS"]
 
 

@@ -1,7 +1,7 @@
 // The exceptions to the rule that the fallback computes a 16-bit op in float32.
 //
 // A name stands for all of an op's overloads, in place too. An op may join the first two lists only
-// if the `precision_` suites of tests/conformance still pass with it there.
+// if the `precision_` suites of tests/opinfo still pass with it there.
 #pragma once
 
 #include <string_view>
