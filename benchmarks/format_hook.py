@@ -25,7 +25,7 @@ STATEMENTS = {
 
 
 def seconds(timer: timeit.Timer, is_hooked: bool, calls: int = 500) -> float:
-    _C.set_format_hook(is_hooked)
+    _C.set_tiling_hook(is_hooked)
     return min(timer.repeat(3, calls)) / calls
 
 

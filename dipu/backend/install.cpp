@@ -2,14 +2,12 @@
 
 #include "dipu/backend/base/identity.h"
 #include "dipu/backend/device/guard.h"
-#include "dipu/backend/device/hooks.h"
 #include "dipu/backend/dispatch/table.h"
 #include "dipu/backend/distributed/lifetime.h"
 #include "dipu/backend/fallback/born_on_device.h"
 #include "dipu/backend/graphs/graph.h"
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/backend/observers/install.h"
-#include "dipu/backend/observers/timing.h"
 #include "dipu/backend/tiled/hook.h"
 
 namespace dipu::backend {

@@ -1,5 +1,9 @@
+#include <ATen/Parallel.h>
+
+#include <algorithm>
+#include <mutex>
+
 #include "dipu/backend/base/identity.h"
-#include "dipu/backend/device/cpu_threads.h"
 #include "dipu/core/affinity/binding.h"
 #include "dipu/core/affinity/plan.h"
 #include "dipu/python/bindings.h"
@@ -11,14 +15,27 @@ using namespace py::literals;
 
 std::atomic<size_t> bound_cores = 0;
 
+// Gives PyTorch the threads that it had, or one for each core if that is fewer: OpenMP's threads
+// spin, so a surplus is very slow. It reaches the calling thread, and threads that have run no op.
+void fit_cpu_threads_to(size_t cores) {
+  static std::mutex mutex;
+  static int wanted = 0;
+  static int given = 0;
+  const std::scoped_lock lock(mutex);
+  const int now = at::get_num_threads();
+  if (now != given) wanted = now;
+  given = std::min(wanted, static_cast<int>(cores));
+  if (given != now) at::set_num_threads(given);
+}
+
 // OpenMP keeps a count for each thread, so Python's main thread is asked to fit its own too.
 void fit_threads(size_t cores) {
   bound_cores = cores;
-  backend::fit_cpu_threads_to(cores);
+  fit_cpu_threads_to(cores);
   if (Py_IsInitialized() == 0) return;
   Py_AddPendingCall(
       [](void* /*unused*/) {
-        backend::fit_cpu_threads_to(bound_cores);
+        fit_cpu_threads_to(bound_cores);
         return 0;
       },
       nullptr);

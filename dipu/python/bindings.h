@@ -24,16 +24,17 @@ decltype(auto) checked(const Read& read) {
   }
 }
 
+// From now on, every wait releases the GIL, and Ctrl-C interrupts it.
+void let_python_join_waits();
+
 void bind_affinity(py::module_& module);
 void bind_devices(py::module_& module);
 void bind_distributed(py::module_& module);
-void bind_tiled(py::module_& module);
 void bind_graphs(py::module_& module);
 void bind_launches(py::module_& module);
 void bind_memory(py::module_& module);
 void bind_memory_history(py::module_& module);
-void bind_metrics(py::module_& module);
-void bind_replay(py::module_& module);
+void bind_simulation(py::module_& module);
 void bind_reports(py::module_& module);
 void bind_routes(py::module_& module);
 void bind_settings(py::module_& module);

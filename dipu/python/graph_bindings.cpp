@@ -11,11 +11,11 @@ void bind_graphs(py::module_& module) {
       .def(py::init())
       .def("begin", &Graph::begin)
       .def("end", &Graph::end)
-      .def("replay", &Graph::replay, py::call_guard<py::gil_scoped_release>())
+      .def("replay", &Graph::replay, Unlocked())
       .def("reset", &Graph::reset)
       .def("is_captured", &Graph::is_captured)
       .def("pool", &Graph::pool)
-      .def("steps", &Graph::calls);
+      .def("calls", &Graph::calls);
   module.def("is_memory_of_a_graph", [](const c10::Storage& storage) {
     return backend::is_memory_of_a_graph(*storage.unsafeGetStorageImpl());
   });

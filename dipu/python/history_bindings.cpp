@@ -1,7 +1,6 @@
 // The memory history and snapshots, in the form that PyTorch's visualiser reads.
 #include <torch/csrc/profiler/combined_traceback.h>
 
-#include "dipu/backend/base/identity.h"
 #include "dipu/backend/memory/watchers.h"
 #include "dipu/core/memory/process_allocators.h"
 #include "dipu/python/bindings.h"

@@ -5,13 +5,11 @@ PYBIND11_MODULE(_C, module) {
   bind_affinity(module);
   bind_devices(module);
   bind_distributed(module);
-  bind_tiled(module);
   bind_graphs(module);
   bind_launches(module);
   bind_memory(module);
   bind_memory_history(module);
-  bind_metrics(module);
-  bind_replay(module);
+  bind_simulation(module);
   bind_reports(module);
   bind_routes(module);
   bind_settings(module);

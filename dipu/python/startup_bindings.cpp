@@ -6,7 +6,6 @@
 #include "dipu/backend/native_cuda/install.h"
 #include "dipu/core/support/text.h"
 #include "dipu/python/bindings.h"
-#include "dipu/python/waits.h"
 
 namespace dipu::python {
 namespace {
@@ -91,8 +90,7 @@ void bind_startup(py::module_& module) {
 
   module.def("install", install);
   module.def("install_beneath_pytorch", install_beneath_pytorch);
-  module.def("settle_autograd_threads", backend::settle_autograd_threads,
-             py::call_guard<py::gil_scoped_release>());
+  module.def("settle_autograd_threads", backend::settle_autograd_threads, Unlocked());
 }
 
 }  // namespace dipu::python

@@ -1,4 +1,3 @@
-#include "dipu/python/waits.h"
 
 #include "dipu/backend/device/autograd_threads.h"
 #include "dipu/core/runtime/wait.h"

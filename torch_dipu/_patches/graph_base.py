@@ -36,7 +36,7 @@ class GraphBase:
 
     def capture_end(self) -> None:
         self._graph.end()
-        if not self._graph.steps():
+        if not self._graph.calls():
             warnings.warn(
                 "The CUDA Graph is empty. Was the work on another device or stream?", stacklevel=4
             )
@@ -78,7 +78,7 @@ class GraphBase:
 
     def debug_dump(self, debug_path: str | os.PathLike[str], *, verbose: bool = True) -> None:
         """Writes the op of each step on a line."""
-        Path(debug_path).write_text("".join(f"{op}\n" for op in self._graph.steps()), "utf-8")
+        Path(debug_path).write_text("".join(f"{op}\n" for op in self._graph.calls()), "utf-8")
 
     raw_cuda_graph = refusal("CUDAGraph.raw_cuda_graph", _NO_HANDLE)
     raw_cuda_graph_exec = refusal("CUDAGraph.raw_cuda_graph_exec", _NO_HANDLE)

@@ -62,7 +62,7 @@ def native_memory_format_cast(
     target = _checked_format(format)
     if tensor.device.type == DEVICE_TYPE and get_native_memory_format(tensor) == target:
         return tensor
-    result = _C.cast_format(tensor, target if target in _TILED else _Format.ND)
+    result = _C.cast_tiling(tensor, target if target in _TILED else _Format.ND)
     if target in _TILED:
         from torch_dipu._patches import tiled
 

@@ -1,12 +1,12 @@
-// An adapter mends a difference between CUDA's op and the CPU's. It is a column of the op's route.
+// An adapter mends a difference between CUDA's op and the CPU's. It is a step of the op's route.
 #pragma once
-
-#include <ATen/core/dispatch/Dispatcher.h>
-#include <torch/library.h>
 
 #include <string>
 #include <unordered_map>
+#include <utility>
 #include <vector>
+
+#include "dipu/backend/base/registrar.h"
 
 namespace dipu::backend {
 
@@ -60,31 +60,20 @@ class Adapters {
   std::unordered_map<c10::OperatorHandle, Adapter> by_op_;
 };
 
-void add_attention_adapters(Adapters& adapters);
-void add_contiguous_only_adapters(Adapters& adapters);
-void add_convolution_adapters(Adapters& adapters);
-void add_copy_adapters(Adapters& adapters);
-void add_cuda_dtype_adapters(Adapters& adapters);
-void add_cuda_result_adapters(Adapters& adapters);
-void add_dropout_adapters(Adapters& adapters);
-void add_fft_adapters(Adapters& adapters);
-void add_integer_division_adapters(Adapters& adapters);
-void add_loss_adapters(Adapters& adapters);
-void add_matmul_adapters(Adapters& adapters);
-void add_matmul_out_dtype_adapters(Adapters& adapters);
-void add_narrow_draw_adapters(Adapters& adapters);
-void add_narrow_lookup_adapters(Adapters& adapters);
-void add_normalization_adapters(Adapters& adapters);
-void add_nvidia_attention_adapters(Adapters& adapters);
-void add_recurrent_adapters(Adapters& adapters);
-void add_redirect_adapters(Adapters& adapters);
-void add_rms_norm_adapters(Adapters& adapters);
-void add_softmax_adapters(Adapters& adapters);
-void add_sparse_adapters(Adapters& adapters);
-void add_storage_adapters(Adapters& adapters);
-void add_stub_caller_adapters(Adapters& adapters);
-void add_sync_batch_norm_adapters(Adapters& adapters);
-void add_wide_composite_adapters(Adapters& adapters);
+// Each file of adapters defines one of these as a constant. `adapters()` calls its function.
+struct AdapterFile {
+  explicit AdapterFile(void (*add)(Adapters&)) noexcept
+      : add(add), next(std::exchange(first, this)) {}
+
+  static inline const AdapterFile* first = nullptr;
+  void (*add)(Adapters&);
+  const AdapterFile* next;
+};
+
+// In the modes where the device is PrivateUse1, gives it the autocast rules that CUDA has.
+void add_private_use_autocast(Registrar& registrar);
+// Makes factories give the device's tensors when they are asked for "cuda".
+void redirect_cuda_requests(Registrar& registrar);
 
 // All of this folder's. The first call also points ATen's stubs at those that need it.
 const Adapters& adapters();

@@ -10,13 +10,11 @@
 #include "dipu/backend/adapters/adapter.h"
 #include "dipu/backend/adapters/kernel_support.h"
 #include "dipu/backend/base/identity.h"
-#include "dipu/backend/kernels/attention.h"
+#include "dipu/backend/kernels/planner.h"
 #include "dipu/backend/kernels/vendor_kernel.h"
 
 namespace dipu::backend {
 namespace {
-
-using at::Tensor;
 
 // The fused op has no rule for `vmap`, and under `grad` a batched tensor does not show as one.
 bool is_transformed(const Tensor& tensor) {
@@ -95,9 +93,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> fused_backward(
           laid_out_like(value, to_value), Tensor()};
 }
 
-}  // namespace
-
-void add_attention_adapters(Adapters& adapters) {
+const AdapterFile kAttentionAdapters([](Adapters& adapters) {
   // Attention asks this stub directly, not the op of the same name.
   if (device_type() == at::kCUDA) {
     at::native::_fused_sdp_choice_stub.set_cuda_dispatch_ptr(choose_backend);
@@ -110,6 +106,7 @@ void add_attention_adapters(Adapters& adapters) {
   adapters.add<kOnCpu, fused>({"_scaled_dot_product_fused_attention_overrideable"}, how);
   adapters.add<kOnCpu, fused_backward>(
       {"_scaled_dot_product_fused_attention_overrideable_backward"}, how);
-}
+});
 
+}  // namespace
 }  // namespace dipu::backend

@@ -2,22 +2,13 @@
 // instantiating its templates for each op takes minutes to compile.
 #include <ATen/autocast_mode.h>
 
-#include <span>
-
-#include "dipu/backend/adapters/private_use.h"
+#include "dipu/backend/adapters/adapter.h"
 #include "dipu/backend/base/arguments.h"
 
 namespace dipu::backend {
 namespace {
 
-using c10::DispatchKey;
-using torch::jit::Stack;
-
 constexpr c10::DeviceType kType = c10::DeviceType::PrivateUse1;
-
-std::span<c10::IValue> arguments_of(const c10::OperatorHandle& op, Stack& stack) {
-  return std::span(stack).last(op.schema().arguments().size());
-}
 
 void call_without_autocast(const c10::OperatorHandle& op, Stack* stack) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(DispatchKey::AutocastPrivateUse1);

@@ -9,8 +9,6 @@
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
-
 constexpr int64_t kQueriesPerBlock = 256;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 

@@ -2,10 +2,10 @@
 // the device. It takes a block of queries at a time, so memory grows only linearly with length.
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <optional>
 #include <vector>
+
+#include "dipu/backend/base/torch_names.h"
 
 namespace dipu::backend {
 

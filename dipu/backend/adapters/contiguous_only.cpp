@@ -1,9 +1,5 @@
 // Ops whose CPU kernels take some tensors to be contiguous, and silently write the wrong elements
 // of any other, or past its end.
-#include "dipu/backend/adapters/contiguous_only.h"
-
-#include <ATen/native/Resize.h>
-
 #include "dipu/backend/adapters/adapter.h"
 #include "dipu/backend/adapters/kernel_support.h"
 #include "dipu/backend/base/arguments.h"
@@ -11,22 +7,34 @@
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
-using torch::jit::Stack;
-
 void on_contiguous_copies(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
   run_on_contiguous(op, *stack, [&] { op.redispatchBoxed(keys, stack); });
 }
 
 // Without AMSGrad, CUDA ignores the list of largest squares. The CPU wants it empty.
 void fused_step(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
-  const c10::FunctionSchema& schema = op.schema();
-  const std::optional<int> largest = schema.argumentIndexWithName("max_exp_avg_sqs");
+  const std::optional<int> largest = op.schema().argumentIndexWithName("max_exp_avg_sqs");
   if (largest && !NamedArguments(op, *stack)["amsgrad"].toBool()) {
-    torch::jit::peek(*stack, *largest, schema.arguments().size()) = c10::List<Tensor>();
+    arguments_of(op, *stack)[*largest] = c10::List<Tensor>();
   }
   on_contiguous_copies(op, keys, stack);
 }
+
+const AdapterFile kContiguousOnlyAdapters([](Adapters& adapters) {
+  const Adapter how{.reason = "The CPU's kernel ignores the strides of what it writes."};
+  // A rule for all ops would cost every `add(out=slice)` a copy.
+  adapters.add<kOnCpu, on_contiguous_copies>(
+      {"adaptive_max_pool3d.out", "adaptive_max_pool3d_backward.grad_input", "avg_pool3d.out",
+       "avg_pool3d_backward.grad_input", "fractional_max_pool2d.output",
+       "fractional_max_pool2d_backward.grad_input", "fractional_max_pool3d.output",
+       "fractional_max_pool3d_backward.grad_input", "gelu.out", "linalg_lu.out", "lu_unpack.out",
+       "narrow_copy.out", "tril.out", "triu.out", "upsample_bicubic2d_backward.grad_input"},
+      how);
+  for (const std::string step :
+       {"_fused_adagrad_", "_fused_adam_", "_fused_adamw_", "_fused_sgd_"}) {
+    adapters.add<kOnCpu, fused_step>({step, step + ".tensor_lr"}, how);
+  }
+});
 
 }  // namespace
 
@@ -42,28 +50,11 @@ void run_on_contiguous(const c10::OperatorHandle& op, Stack& stack,
     });
   }
   kernel();
-  for (const auto& [tensor, copy] : copied) {
-    at::native::resize_output(tensor, copy.sizes());
-    tensor.copy_(copy);
+  for (auto& [tensor, copy] : copied) {
+    fill_out(tensor, copy);
     for (size_t i = 0; i < op.schema().returns().size(); ++i) {
       if (Tensor& result = result_at(op, stack, i); result.is_same(copy)) result = tensor;
     }
-  }
-}
-
-void add_contiguous_only_adapters(Adapters& adapters) {
-  const Adapter how{.reason = "The CPU's kernel ignores the strides of what it writes."};
-  // A rule for all ops would cost every `add(out=slice)` a copy.
-  adapters.add<kOnCpu, on_contiguous_copies>(
-      {"adaptive_max_pool3d.out", "adaptive_max_pool3d_backward.grad_input", "avg_pool3d.out",
-       "avg_pool3d_backward.grad_input", "fractional_max_pool2d.output",
-       "fractional_max_pool2d_backward.grad_input", "fractional_max_pool3d.output",
-       "fractional_max_pool3d_backward.grad_input", "gelu.out", "linalg_lu.out", "lu_unpack.out",
-       "narrow_copy.out", "tril.out", "triu.out", "upsample_bicubic2d_backward.grad_input"},
-      how);
-  for (const std::string step :
-       {"_fused_adagrad_", "_fused_adam_", "_fused_adamw_", "_fused_sgd_"}) {
-    adapters.add<kOnCpu, fused_step>({step, step + ".tensor_lr"}, how);
   }
 }
 

@@ -6,8 +6,6 @@
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
-
 // cuDNN's rule, which torch_dipu/_patches/fake_tensor.py gives FakeTensor too. The CPU's depends
 // on the kernel that it picks. A 1-D convolution is a 2-D one over a contiguous input of height 1.
 at::MemoryFormat result_format(const Tensor& input, const Tensor& weight) {
@@ -53,9 +51,7 @@ void trace(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::
       keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::Tracer), stack);
 }
 
-}  // namespace
-
-void add_convolution_adapters(Adapters& adapters) {
+const AdapterFile kConvolutionAdapters([](Adapters& adapters) {
   adapters.add<kOnCpu, convolve>(
       {"convolution", "convolution_backward"},
       {.reason = "PyTorch's composite would choose one of NVIDIA's kernels."});
@@ -63,6 +59,7 @@ void add_convolution_adapters(Adapters& adapters) {
       {"_convolution"}, {.reason = "It calls `convolution`, without cuDNN's flags."});
   Registrar().add(public_form(), c10::DispatchKey::Tracer,
                   torch::CppFunction::makeFromBoxedFunction<trace>());
-}
+});
 
+}  // namespace
 }  // namespace dipu::backend

@@ -106,13 +106,12 @@ Tensor& copy(Tensor& self, const Tensor& source, bool non_blocking) {
   return self;
 }
 
-}  // namespace
-
-void add_copy_adapters(Adapters& adapters) {
+const AdapterFile kCopyAdapters([](Adapters& adapters) {
   adapters.add<kOnDevice, copy>(
       {"copy_"},
       {.reason = "The vendor copies the bytes. The CPU converts what is not a plain copy.",
        .kinds = {c10::DispatchKey::Dense, c10::DispatchKey::Quantized}});
-}
+});
 
+}  // namespace
 }  // namespace dipu::backend

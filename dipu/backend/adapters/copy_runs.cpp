@@ -7,8 +7,6 @@
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
-
 // Each run costs a call of the vendor's, which is worth it for a few, or for long ones.
 constexpr int64_t kFewRuns = 32;
 constexpr int64_t kLongRun = int64_t{64} << 10;

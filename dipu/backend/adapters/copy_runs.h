@@ -1,10 +1,11 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
 #include <c10/util/FunctionRef.h>
 #include <c10/util/SmallVector.h>
 
 #include <optional>
+
+#include "dipu/backend/base/torch_names.h"
 
 namespace dipu::backend {
 

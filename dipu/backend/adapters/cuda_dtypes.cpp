@@ -12,8 +12,6 @@
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
-
 bool is_whole(const Tensor& tensor) {
   return c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/false);
 }
@@ -57,9 +55,7 @@ Tensor& sum_of_numbers_out(const Tensor& input, at::OptionalIntArrayRef dims, bo
                             : at::nansum_out(out, input, dims, keeps_dims, dtype);
 }
 
-}  // namespace
-
-void add_cuda_dtype_adapters(Adapters& adapters) {
+const AdapterFile kCudaDtypeAdapters([](Adapters& adapters) {
   const Adapter how{.reason = "CUDA takes dtypes that the CPU's kernel refuses."};
   adapters.add<kOnCpu, magnitude_out>({"abs.out"}, how);
   adapters.add<kOnCpu, count_in_bins>({"histc"}, how);
@@ -67,6 +63,7 @@ void add_cuda_dtype_adapters(Adapters& adapters) {
   adapters.add<kOnCpu, sum_of_numbers>({"nansum"}, how);
   adapters.add<kOnCpu, sum_of_numbers_out>({"nansum.out"}, how);
   adapters.add<kOnCpu, sum_of_diagonal>({"trace"}, {.reason = how.reason, .widens_itself = true});
-}
+});
 
+}  // namespace
 }  // namespace dipu::backend

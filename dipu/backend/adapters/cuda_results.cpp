@@ -12,9 +12,6 @@
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
-using torch::jit::Stack;
-
 template <size_t kResult>
 void with_contiguous_result(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
   op.redispatchBoxed(keys, stack);
@@ -33,7 +30,7 @@ void with_column_major_result(const c10::OperatorHandle& op, c10::DispatchKeySet
 template <bool kIsFunctional>
 void singular_values(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
   constexpr size_t kDriver = 3;
-  c10::IValue& driver = torch::jit::peek(*stack, kDriver, op.schema().arguments().size());
+  c10::IValue& driver = arguments_of(op, *stack)[kDriver];
   if (!driver.isNone()) {
     const std::string& name = driver.toStringRef();
     TORCH_CHECK(name == "gesvd" || name == "gesvdj" || name == "gesvda",
@@ -47,7 +44,7 @@ void singular_values(const c10::OperatorHandle& op, c10::DispatchKeySet keys, St
 // it also copes with a matrix that lacks full rank.
 void least_squares(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
   constexpr size_t kDriver = 3;
-  c10::IValue& driver = torch::jit::peek(*stack, kDriver, op.schema().arguments().size());
+  c10::IValue& driver = arguments_of(op, *stack)[kDriver];
   const NamedArguments arguments(op, *stack);
   const Tensor matrix = arguments.tensor("self");
   const bool is_tall = matrix.dim() >= 2 && matrix.size(-2) > matrix.size(-1);
@@ -95,9 +92,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> embedding_bag(
           mode == kMaximumMode ? places_of_maxima : sizes.new_empty({0})};
 }
 
-}  // namespace
-
-void add_cuda_result_adapters(Adapters& adapters) {
+const AdapterFile kCudaResultAdapters([](Adapters& adapters) {
   const Adapter how{.reason = "CUDA's results have other shapes or strides than the CPU's."};
   for (const std::string op : {"native_group_norm", "reflection_pad2d", "reflection_pad3d",
                                "replication_pad2d", "replication_pad3d"}) {
@@ -112,6 +107,7 @@ void add_cuda_result_adapters(Adapters& adapters) {
   adapters.add<kOnCpu, log_sigmoid_backward>({"log_sigmoid_backward"}, how);
   adapters.add<kOnCpu, log_sigmoid_backward_out>({"log_sigmoid_backward.grad_input"}, how);
   adapters.add<kOnCpu, embedding_bag>({"_embedding_bag", "_embedding_bag_forward_only"}, how);
-}
+});
 
+}  // namespace
 }  // namespace dipu::backend

@@ -7,8 +7,6 @@
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
-
 std::tuple<Tensor, Tensor> drop(const Tensor& input, double keep, at::ScalarType mask_dtype,
                                 const std::optional<at::Generator>& generator) {
   Tensor mask = at::empty_like(input, mask_dtype).bernoulli_(keep, generator);
@@ -33,13 +31,12 @@ Tensor masked_scale(const Tensor& input, const Tensor& mask, double scale) {
   return input.mul(mask).mul_(scale);
 }
 
-}  // namespace
-
-void add_dropout_adapters(Adapters& adapters) {
+const AdapterFile kDropoutAdapters([](Adapters& adapters) {
   const Adapter how{.reason = "The mask must come from the device's generator."};
   adapters.add<kOnDevice, native_dropout>({"native_dropout"}, how);
   adapters.add<kOnDevice, fused_dropout>({"_fused_dropout"}, how);
   adapters.add<kOnDevice, masked_scale>({"_masked_scale"}, how);
-}
+});
 
+}  // namespace
 }  // namespace dipu::backend

@@ -10,7 +10,6 @@
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
 using Dims = std::vector<int64_t>;
 
 constexpr size_t kDimsPerPass = 3;
@@ -82,11 +81,10 @@ void transform(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::j
   result = order_of_result(input, result, dims).arrange(result);
 }
 
-}  // namespace
-
-void add_fft_adapters(Adapters& adapters) {
+const AdapterFile kFftAdapters([](Adapters& adapters) {
   adapters.add<kOnCpu, transform>({"_fft_c2c", "_fft_c2r", "_fft_r2c"},
                                   {.reason = "cuFFT has other dtypes and strides than the CPU."});
-}
+});
 
+}  // namespace
 }  // namespace dipu::backend

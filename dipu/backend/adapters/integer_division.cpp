@@ -9,9 +9,6 @@
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
-using torch::jit::Stack;
-
 // Those that can be divided: not bool, nor the unsigned ones above 8 bits.
 bool is_divisible_integer(at::ScalarType dtype) {
   return dtype == at::kByte || (c10::isIntegralType(dtype, false) && c10::isSignedType(dtype));
@@ -28,11 +25,10 @@ bool has_zero_or_minus_one(const Tensor& divisor) {
 // Divides by 1 in those places, and mends the result: all ones for 0, and for -1 a negation.
 template <bool kIsQuotient>
 void divide_safely(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
-  const size_t count = op.schema().arguments().size();
-  const c10::IValue& dividend = torch::jit::peek(*stack, 0, count);
-  c10::IValue& given = torch::jit::peek(*stack, 1, count);
+  const c10::IValue& dividend = arguments_of(op, *stack)[0];
+  c10::IValue& given = arguments_of(op, *stack)[1];
   const bool is_true_division =
-      op.schema().name().starts_with("aten::div") && torch::jit::peek(*stack, 2, count).isNone();
+      op.schema().name().starts_with("aten::div") && arguments_of(op, *stack)[2].isNone();
   if (is_true_division || given.toTensor().is_floating_point() || given.toTensor().is_sparse()) {
     return op.redispatchBoxed(keys, stack);
   }
@@ -63,16 +59,13 @@ void least_common_multiple(const c10::OperatorHandle& op, c10::DispatchKeySet ke
     // Such a multiple overflows anyway. Pairing the first number with itself is harmless.
     const Tensor traps = at::gcd(one, other).eq(-1);
     if (traps.any().item<bool>()) {
-      torch::jit::peek(*stack, 1, op.schema().arguments().size()) =
-          other.to(dtype).where(traps.logical_not(), one.to(dtype));
+      arguments_of(op, *stack)[1] = other.to(dtype).where(traps.logical_not(), one.to(dtype));
     }
   }
   op.redispatchBoxed(keys, stack);
 }
 
-}  // namespace
-
-void add_integer_division_adapters(Adapters& adapters) {
+const AdapterFile kIntegerDivisionAdapters([](Adapters& adapters) {
   const Adapter how{.reason = "On CUDA, an integer division by zero spoils only that element."};
   adapters.add<kOnCpu, divide_safely<true>>(
       {"div.Tensor_mode", "div_.Tensor_mode", "div.out_mode", "floor_divide",
@@ -83,6 +76,7 @@ void add_integer_division_adapters(Adapters& adapters) {
        "fmod.Tensor", "fmod_.Tensor", "fmod.Tensor_out"},
       how);
   adapters.add<kOnCpu, least_common_multiple>({"lcm", "lcm_", "lcm.out"}, how);
-}
+});
 
+}  // namespace
 }  // namespace dipu::backend

@@ -8,6 +8,8 @@
 
 #include <optional>
 
+#include "dipu/backend/base/arguments.h"
+
 namespace dipu::backend {
 
 using MaybeTensor = std::optional<at::Tensor>;
@@ -72,5 +74,10 @@ inline at::Tensor laid_out_like(const at::Tensor& model, const at::Tensor& value
   if (values.strides() == strides) return values;
   return values.new_empty_strided(model.sizes(), strides).copy_(values);
 }
+
+// Gives `kernel` contiguous copies of the other tensors that it writes, and copies them back. The
+// stack ends in `op`'s arguments, which `kernel` replaces by the results.
+void run_on_contiguous(const c10::OperatorHandle& op, torch::jit::Stack& stack,
+                       c10::function_ref<void()> kernel);
 
 }  // namespace dipu::backend

@@ -4,8 +4,6 @@
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
-
 template <typename Lengths>
 bool has_no_library_ctc_loss(const Tensor& /*log_probs*/, const Tensor& /*targets*/,
                              Lengths /*input_lengths*/, Lengths /*target_lengths*/,
@@ -13,14 +11,13 @@ bool has_no_library_ctc_loss(const Tensor& /*log_probs*/, const Tensor& /*target
   return false;
 }
 
-}  // namespace
-
-void add_loss_adapters(Adapters& adapters) {
+const AdapterFile kLossAdapters([](Adapters& adapters) {
   const Adapter how{.reason = "Neither cuDNN nor MIOpen is there."};
   for (const std::string op : {"_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"}) {
     adapters.add<kOnDevice, has_no_library_ctc_loss<c10::IntArrayRef>>({op}, how);
     adapters.add<kOnDevice, has_no_library_ctc_loss<const Tensor&>>({op + ".Tensor"}, how);
   }
-}
+});
 
+}  // namespace
 }  // namespace dipu::backend

@@ -14,13 +14,11 @@
 #include "dipu/backend/adapters/adapter.h"
 #include "dipu/backend/adapters/kernel_support.h"
 #include "dipu/backend/base/registrar.h"
-#include "dipu/backend/kernels/threads.h"
+#include "dipu/backend/kernels/call.h"
 #include "dipu/core/settings/settings.h"
 
 namespace dipu::backend {
 namespace {
-
-using at::Tensor;
 
 constexpr int64_t kLeastMultiplications = int64_t{1} << 22;
 constexpr int64_t kLeastSide = 16;
@@ -120,9 +118,7 @@ Tensor bmm(const Tensor& left, const Tensor& right) {
   return products;
 }
 
-}  // namespace
-
-void add_matmul_adapters(Adapters& adapters) {
+const AdapterFile kMatmulAdapters([](Adapters& adapters) {
   if (!prefers_onednn()) return;
   static_assert(std::is_same_v<decltype(mm), at::_ops::mm::schema> &&
                 std::is_same_v<decltype(addmm), at::_ops::addmm::schema> &&
@@ -131,6 +127,7 @@ void add_matmul_adapters(Adapters& adapters) {
   adapters.add<kOnCpu, mm>({"mm"}, how);
   adapters.add<kOnCpu, addmm>({"addmm"}, how);
   adapters.add<kOnCpu, bmm>({"bmm"}, how);
-}
+});
 
+}  // namespace
 }  // namespace dipu::backend

@@ -1,14 +1,10 @@
 // Matrix products with an `out_dtype`, which only CUDA has.
-#include <ATen/native/Resize.h>
 
 #include "dipu/backend/adapters/adapter.h"
 #include "dipu/backend/adapters/kernel_support.h"
 
 namespace dipu::backend {
 namespace {
-
-using at::Tensor;
-using torch::jit::Stack;
 
 void product_in_dtype(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/, Stack* stack) {
   const NamedArguments arguments(op, *stack);
@@ -32,23 +28,21 @@ void product_in_dtype(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*
   c10::Dispatcher::singleton().findSchemaOrThrow(op.schema().name().c_str(), "").callBoxed(plain);
 
   Tensor result = plain.back().toTensor();
-  if (const Tensor out = arguments.tensor("out"); out.defined()) {
+  if (Tensor out = arguments.tensor("out"); out.defined()) {
     TORCH_CHECK(out.scalar_type() == dtype, "out_dtype is ", dtype, ", but `out` has dtype ",
                 out.scalar_type());
-    at::native::resize_output(out, result.sizes());
-    result = out.copy_(result);
+    result = fill_out(out, result);
   }
   arguments.finish(*stack, std::move(result));
 }
 
-}  // namespace
-
-void add_matmul_out_dtype_adapters(Adapters& adapters) {
+const AdapterFile kMatmulOutDtypeAdapters([](Adapters& adapters) {
   for (const std::string op : {"mm", "bmm", "addmm", "baddbmm"}) {
     adapters.add<kOnCpu, product_in_dtype>(
         {op + ".dtype", op + ".dtype_out"},
         {.reason = "The CPU has no product with an `out_dtype`."});
   }
-}
+});
 
+}  // namespace
 }  // namespace dipu::backend

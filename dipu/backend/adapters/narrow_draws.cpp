@@ -9,9 +9,6 @@
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
-using torch::jit::Stack;
-
 // Returns the draws if they are real and narrow, and otherwise an undefined tensor.
 Tensor draw_wide(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack& stack) {
   const at::ScalarType dtype = NamedArguments(op, stack).tensor("self").scalar_type();
@@ -54,14 +51,13 @@ void uniform_draws(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stac
   draw_wide(op, keys, *stack).clamp_max_(just_below(self, high, low).item());
 }
 
-}  // namespace
-
-void add_narrow_draw_adapters(Adapters& adapters) {
+const AdapterFile kNarrowDrawAdapters([](Adapters& adapters) {
   const Adapter how{.reason = "Rounding to 16 bits must not leave the distribution's support.",
                     .widens_itself = true};
   adapters.add<kOnCpu, positive_draws>({"exponential_", "_standard_gamma"}, how);
   adapters.add<kOnCpu, shares_of_one>({"_sample_dirichlet"}, how);
   adapters.add<kOnCpu, uniform_draws>({"uniform_"}, how);
-}
+});
 
+}  // namespace
 }  // namespace dipu::backend

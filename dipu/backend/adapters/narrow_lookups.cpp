@@ -10,8 +10,6 @@
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
-
 Tensor embedding_gradient(const Tensor& gradient, const Tensor& indices, int64_t rows,
                           int64_t padding_row, bool scales_by_frequency) {
   if (!is_narrow(gradient.scalar_type())) {
@@ -87,9 +85,7 @@ void class_loss_gradient(const c10::OperatorHandle& op, c10::DispatchKeySet keys
                targets.losses_for(scale).to(input.scalar_type()));
 }
 
-}  // namespace
-
-void add_narrow_lookup_adapters(Adapters& adapters) {
+const AdapterFile kNarrowLookupAdapters([](Adapters& adapters) {
   const Adapter how{.reason = "It widens only the few 16-bit elements that it touches.",
                     .widens_itself = true};
   adapters.add<kOnCpu, embedding_gradient>({"embedding_dense_backward"}, how);
@@ -97,6 +93,7 @@ void add_narrow_lookup_adapters(Adapters& adapters) {
     adapters.add<kOnCpu, class_loss>({op + "_forward", op + "_forward.output"}, how);
     adapters.add<kOnCpu, class_loss_gradient>({op + "_backward", op + "_backward.grad_input"}, how);
   }
-}
+});
 
+}  // namespace
 }  // namespace dipu::backend

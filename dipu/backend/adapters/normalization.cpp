@@ -1,24 +1,18 @@
 // Batch and layer norm. CUDA saves their statistics in float32 for 16-bit inputs.
-#include <ATen/native/Resize.h>
 
 #include "dipu/backend/adapters/adapter.h"
-#include "dipu/backend/adapters/contiguous_only.h"
 #include "dipu/backend/adapters/kernel_support.h"
 #include "dipu/backend/fallback/widening.h"
 
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
-using torch::jit::Stack;
-
 // Runs the CPU's kernel in float32. Each new result in `models` gets the dtype of
 // the argument named there. The first argument is the input, or its gradient.
 void run_with_wide_statistics(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack,
                               std::initializer_list<std::string_view> models) {
   const auto kernel = [&] { op.redispatchBoxed(keys, stack); };
-  const at::ScalarType dtype =
-      torch::jit::peek(*stack, 0, op.schema().arguments().size()).toTensor().scalar_type();
+  const at::ScalarType dtype = arguments_of(op, *stack)[0].toTensor().scalar_type();
   if (!is_narrow(dtype)) return kernel();
   const NamedArguments arguments(op, *stack);
   run_widened(op, *stack, kernel);
@@ -54,25 +48,18 @@ void batch_norm(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* 
   TORCH_CHECK(is_training || mean.defined(), "running_mean must be defined in evaluation mode");
   if (op.schema().arguments().back().is_out()) {
     // The CPU's kernel is right only if the input and `out` have one layout, with no gaps.
-    c10::IValue& input = torch::jit::peek(*stack, 0, op.schema().arguments().size());
+    c10::IValue& input = arguments_of(op, *stack)[0];
     input = input.toTensor().contiguous();
     run_on_contiguous(op, *stack, [&] { norm_forward(op, keys, stack); });
   } else {
     norm_forward(op, keys, stack);
   }
   if (is_training) return;
-  const auto save = [&](size_t index, const Tensor& values) {
-    const Tensor& saved = result_at(op, *stack, index);
-    at::native::resize_output(saved, values.sizes());
-    saved.copy_(values);
-  };
-  save(1, mean);
-  save(2, widened(variance).add(arguments["eps"].toDouble()).rsqrt_());
+  fill_out(result_at(op, *stack, 1), mean);
+  fill_out(result_at(op, *stack, 2), widened(variance).add(arguments["eps"].toDouble()).rsqrt_());
 }
 
-}  // namespace
-
-void add_normalization_adapters(Adapters& adapters) {
+const AdapterFile kNormalizationAdapters([](Adapters& adapters) {
   const Adapter how{.reason = "CUDA keeps the statistics of 16-bit inputs in float32.",
                     .widens_itself = true};
   adapters.add<kOnCpu, batch_norm>(
@@ -85,6 +72,7 @@ void add_normalization_adapters(Adapters& adapters) {
                                             how);
   adapters.add<kOnCpu, norm_forward>({"native_layer_norm"}, how);
   adapters.add<kOnCpu, layer_norm_backward>({"native_layer_norm_backward"}, how);
-}
+});
 
+}  // namespace
 }  // namespace dipu::backend

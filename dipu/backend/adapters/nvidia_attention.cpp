@@ -7,9 +7,6 @@
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
-using torch::jit::Stack;
-
 // Each kernel has two ops. The outer one takes (batch, heads, tokens, features), as
 // `scaled_dot_product_attention` does. The inner one takes tokens before heads, and for flash
 // attention over packed sequences, no batch.
@@ -258,9 +255,7 @@ void efficient_backward(const c10::OperatorHandle& op, Stack* stack) {
               laid_out("value", to.value), wants_bias ? mask_gradient(bias, to.bias) : Tensor());
 }
 
-}  // namespace
-
-void add_nvidia_attention_adapters(Adapters& adapters) {
+const AdapterFile kNvidiaAttentionAdapters([](Adapters& adapters) {
   const Adapter how{.reason =
                         "Only NVIDIA has this kernel, so attention is computed block by block."};
   adapters.add<kOnDevice, flash_forward>(
@@ -273,6 +268,7 @@ void add_nvidia_attention_adapters(Adapters& adapters) {
       {"_scaled_dot_product_efficient_attention", "_efficient_attention_forward"}, how);
   adapters.add<kOnDevice, efficient_backward>(
       {"_scaled_dot_product_efficient_attention_backward", "_efficient_attention_backward"}, how);
-}
+});
 
+}  // namespace
 }  // namespace dipu::backend

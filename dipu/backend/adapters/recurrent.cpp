@@ -13,7 +13,6 @@ namespace {
 
 using at::sigmoid_backward;
 using at::tanh_backward;
-using at::Tensor;
 
 Tensor biased(const Tensor& gates, const MaybeTensor& bias) {
   return is_given(bias) ? gates.add(given(bias)) : gates;
@@ -97,14 +96,13 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> gru_cell_backward(const Tenso
           bias_gradient(to_hidden_gates, has_bias)};
 }
 
-}  // namespace
-
-void add_recurrent_adapters(Adapters& adapters) {
+const AdapterFile kRecurrentAdapters([](Adapters& adapters) {
   const Adapter how{.reason = "The CPU has no fused cell."};
   adapters.add<kOnCpu, lstm_cell>({"_thnn_fused_lstm_cell"}, how);
   adapters.add<kOnCpu, lstm_cell_backward>({"_thnn_fused_lstm_cell_backward_impl"}, how);
   adapters.add<kOnCpu, gru_cell>({"_thnn_fused_gru_cell"}, how);
   adapters.add<kOnCpu, gru_cell_backward>({"_thnn_fused_gru_cell_backward"}, how);
-}
+});
 
+}  // namespace
 }  // namespace dipu::backend

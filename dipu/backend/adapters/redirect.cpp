@@ -1,16 +1,14 @@
 #include "dipu/backend/adapters/adapter.h"
-#include "dipu/backend/adapters/private_use.h"
+#include "dipu/backend/base/arguments.h"
 #include "dipu/backend/base/identity.h"
 
 namespace dipu::backend {
 namespace {
 
-using c10::DispatchKey;
-
 void rename_cuda_arguments(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
-  for (size_t i = stack.size() - op.schema().arguments().size(); i < stack.size(); ++i) {
-    if (stack[i].isDevice() && stack[i].toDevice().is_cuda()) {
-      stack[i] = c10::Device(device_type(), stack[i].toDevice().index());
+  for (IValue& argument : arguments_of(op, stack)) {
+    if (argument.isDevice() && argument.toDevice().is_cuda()) {
+      argument = c10::Device(device_type(), argument.toDevice().index());
     }
   }
 }
@@ -27,15 +25,15 @@ void move_to_device(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   op.callBoxedForDispatchKey(DispatchKey::CompositeImplicitAutograd, *stack);
 }
 
-}  // namespace
-
-void add_redirect_adapters(Adapters& adapters) {
+const AdapterFile kRedirectAdapters([](Adapters& adapters) {
   if (mode() != Mode::kRedirected) return;
   adapters.add<kOnDevice, move_to_device>(
       {"to.device", "to.dtype_layout"},
       {.reason = "In this mode, \"cuda\" names the device too.",
        .kinds = {DispatchKey::Dense, DispatchKey::AutogradFunctionality}});
-}
+});
+
+}  // namespace
 
 void redirect_cuda_requests(Registrar& registrar) {
   for (const c10::OperatorHandle& op : defined_ops()) {

@@ -9,8 +9,6 @@
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
-
 std::vector<int64_t> normalized_dims(const Tensor& input, c10::IntArrayRef shape) {
   const int64_t first = input.dim() - std::ssize(shape);
   TORCH_CHECK(!shape.empty() && first >= 0 && input.sizes().slice(first) == shape,
@@ -58,12 +56,11 @@ std::tuple<Tensor, Tensor> rms_norm_backward(const Tensor& gradient, const Tenso
   return {to_input, to_weight};
 }
 
-}  // namespace
-
-void add_rms_norm_adapters(Adapters& adapters) {
+const AdapterFile kRmsNormAdapters([](Adapters& adapters) {
   const Adapter how{.reason = "The CPU has no fused RMS norm.", .widens_itself = true};
   adapters.add<kOnCpu, rms_norm>({"_fused_rms_norm"}, how);
   adapters.add<kOnCpu, rms_norm_backward>({"_fused_rms_norm_backward"}, how);
-}
+});
 
+}  // namespace
 }  // namespace dipu::backend

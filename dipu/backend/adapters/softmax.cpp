@@ -10,8 +10,6 @@
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
-
 template <auto kernel>
 Tensor forward(const Tensor& input, int64_t dim, bool half_to_float) {
   return kernel(half_to_float ? input.to(at::kFloat) : input, dim, false);
@@ -41,9 +39,7 @@ Tensor& backward_out(const Tensor& gradient, const Tensor& output, int64_t dim,
   return fill_out(out, backward<kernel>(gradient, output, dim, input_dtype));
 }
 
-}  // namespace
-
-void add_softmax_adapters(Adapters& adapters) {
+const AdapterFile kSoftmaxAdapters([](Adapters& adapters) {
   const Adapter how{.reason = "CUDA fuses a cast into softmax, and follows the strides of `out`."};
   adapters.add<kOnCpu, forward<at::_softmax>>({"_softmax"}, how);
   adapters.add<kOnCpu, forward<at::_log_softmax>>({"_log_softmax"}, how);
@@ -57,6 +53,7 @@ void add_softmax_adapters(Adapters& adapters) {
   adapters.add<kOnCpu,
                backward_out<at::_log_softmax_backward_data, at::_log_softmax_backward_data_outf>>(
       {"_log_softmax_backward_data.out"}, how);
-}
+});
 
+}  // namespace
 }  // namespace dipu::backend

@@ -7,8 +7,6 @@
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
-
 // The CPU's kernel notes where its maxima came from only if it sees that a gradient is wanted, and
 // backward reads that unchecked. A mirror never wants one.
 std::tuple<Tensor, Tensor> reducing_product(const Tensor& sparse, const Tensor& dense,
@@ -17,13 +15,12 @@ std::tuple<Tensor, Tensor> reducing_product(const Tensor& sparse, const Tensor& 
   return at::_sparse_mm_reduce_impl(sparse, dense.clone().set_requires_grad(true), reduction);
 }
 
-}  // namespace
-
-void add_sparse_adapters(Adapters& adapters) {
+const AdapterFile kSparseAdapters([](Adapters& adapters) {
   adapters.add<kOnCpu, reducing_product>(
       {"_sparse_mm_reduce_impl"},
       {.reason = "The CPU's kernel must be told to keep what the backward needs.",
        .kinds = {c10::DispatchKey::SparseCsr}});
-}
+});
 
+}  // namespace
 }  // namespace dipu::backend

@@ -18,7 +18,6 @@
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
 using c10::IntArrayRef;
 using std::optional;
 
@@ -126,9 +125,7 @@ void record_stream(Tensor& self, c10::Stream stream) {
   record_use(self.storage().data_ptr(), from_torch(stream));
 }
 
-}  // namespace
-
-void add_storage_adapters(Adapters& adapters) {
+const AdapterFile kStorageAdapters([](Adapters& adapters) {
   const Adapter how{.reason = "It only allocates memory, or changes which memory a tensor covers."};
   adapters.add<kOnDevice, empty>({"empty.memory_format"}, how);
   adapters.add<kOnDevice, empty_strided>({"empty_strided"}, how);
@@ -143,6 +140,7 @@ void add_storage_adapters(Adapters& adapters) {
   adapters.add<kOnDevice, at::native::as_strided_tensorimpl>({"as_strided"}, how);
   adapters.add<kOnDevice, at::native::view>({"view"}, how);
   adapters.add<kOnDevice, at::native::_reshape_alias>({"_reshape_alias"}, how);
-}
+});
 
+}  // namespace
 }  // namespace dipu::backend

@@ -13,8 +13,6 @@ DECLARE_DISPATCH(Tensor (*)(const Tensor&, IntArrayRef), flatten_indices_stub)
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
-
 void whole_composite(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                      torch::jit::Stack* stack) {
   op.redispatchBoxed(keys, stack);
@@ -27,9 +25,7 @@ Tensor flatten_indices(const Tensor& indices, c10::IntArrayRef size) {
   return places;
 }
 
-}  // namespace
-
-void add_stub_caller_adapters(Adapters& adapters) {
+const AdapterFile kStubCallerAdapters([](Adapters& adapters) {
   adapters.add<kOnCpu, whole_composite>(
       {"conj_physical_", "ldexp.Tensor", "ldexp.out", "ldexp_", "mode.values"},
       {.reason = "PyTorch's composite would call one of NVIDIA's kernels directly."});
@@ -39,6 +35,7 @@ void add_stub_caller_adapters(Adapters& adapters) {
   } else {
     at::native::flatten_indices_stub.set_privateuse1_dispatch_ptr(flatten_indices);
   }
-}
+});
 
+}  // namespace
 }  // namespace dipu::backend

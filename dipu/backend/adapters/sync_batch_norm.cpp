@@ -1,6 +1,5 @@
 // The steps of SyncBatchNorm, between which its ranks exchange statistics. The CPU has none of
 // them.
-#include <ATen/native/Resize.h>
 #include <ATen/ops/var_mean.h>
 
 #include "dipu/backend/adapters/adapter.h"
@@ -9,8 +8,6 @@
 
 namespace dipu::backend {
 namespace {
-
-using at::Tensor;
 
 std::vector<int64_t> all_but_channels(const Tensor& input) {
   TORCH_CHECK(input.dim() >= 2,
@@ -86,8 +83,7 @@ Tensor normalize(const Tensor& input, const MaybeTensor& weight, const MaybeTens
 Tensor& normalize_out(const Tensor& input, const MaybeTensor& weight, const MaybeTensor& bias,
                       const Tensor& mean, const Tensor& inverse_deviation, double eps,
                       Tensor& out) {
-  at::native::resize_output(out, input.sizes());
-  return out.copy_(normalize(input, weight, bias, mean, inverse_deviation, eps));
+  return fill_out(out, normalize(input, weight, bias, mean, inverse_deviation, eps));
 }
 
 std::tuple<Tensor, Tensor, Tensor, Tensor> reduce_gradient(const Tensor& gradient,
@@ -118,9 +114,7 @@ Tensor input_gradient(const Tensor& gradient, const Tensor& input, const Tensor&
       .to(input.scalar_type());
 }
 
-}  // namespace
-
-void add_sync_batch_norm_adapters(Adapters& adapters) {
+const AdapterFile kSyncBatchNormAdapters([](Adapters& adapters) {
   const Adapter how{.reason = "The CPU lacks the steps of SyncBatchNorm.", .widens_itself = true};
   adapters.add<kOnCpu, statistics>({"batch_norm_stats"}, how);
   adapters.add<kOnCpu, gather>({"batch_norm_gather_stats"}, how);
@@ -129,6 +123,7 @@ void add_sync_batch_norm_adapters(Adapters& adapters) {
   adapters.add<kOnCpu, normalize_out>({"batch_norm_elemt.out"}, how);
   adapters.add<kOnCpu, reduce_gradient>({"batch_norm_backward_reduce"}, how);
   adapters.add<kOnCpu, input_gradient>({"batch_norm_backward_elemt"}, how);
-}
+});
 
+}  // namespace
 }  // namespace dipu::backend

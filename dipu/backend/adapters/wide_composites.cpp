@@ -10,23 +10,18 @@
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
-using c10::DispatchKey;
-using torch::jit::Stack;
-
 // The CPU has no kernel of its own for these ops, so its entry is the composite one.
 void run_parts(const c10::OperatorHandle& op, Stack* stack) {
   op.redispatchBoxed(c10::DispatchKeySet(DispatchKey::CPU), stack);
 }
 
 void parts_in_float32(const c10::OperatorHandle& op, Stack* stack) {
-  const size_t count = op.schema().arguments().size();
+  const std::span<IValue> arguments = arguments_of(op, *stack);
   const auto parts = [&] { run_parts(op, stack); };
   const std::optional<int> asked = op.schema().argumentIndexWithName("dtype");
-  if (asked && torch::jit::peek(*stack, *asked, count).isNone()) {
-    torch::jit::peek(*stack, *asked, count) = c10::get_default_dtype_as_scalartype();
-  }
-  const auto dtype = narrow_dtype_of(op, torch::jit::last(*stack, count));
+  if (asked && arguments[*asked].isNone())
+    arguments[*asked] = c10::get_default_dtype_as_scalartype();
+  const auto dtype = narrow_dtype_of(op, arguments);
   if (!dtype) return parts();
   const BelowAutograd below_autograd;
   run_widened(op, *stack, parts, {.result = *dtype});
@@ -48,7 +43,7 @@ void run_converted(const c10::OperatorHandle& op, Stack* stack, at::ScalarType r
 }
 
 void run_converted_if_narrow(const c10::OperatorHandle& op, Stack* stack) {
-  const auto dtype = narrow_dtype_of(op, torch::jit::last(*stack, op.schema().arguments().size()));
+  const auto dtype = narrow_dtype_of(op, arguments_of(op, *stack));
   dtype ? run_converted(op, stack, *dtype) : run_parts(op, stack);
 }
 
@@ -59,32 +54,28 @@ bool is_autocast(const Tensor& input) {
 
 // Autograd would add up a weight's gradient step by step in 16 bits. cuDNN does it in one product.
 void recurrent_layers(const c10::OperatorHandle& op, Stack* stack) {
-  is_autocast(torch::jit::peek(*stack, 0, op.schema().arguments().size()).toTensor())
+  is_autocast(arguments_of(op, *stack)[0].toTensor())
       ? run_converted(op, stack, at::autocast::get_autocast_dtype(device_type()))
       : run_converted_if_narrow(op, stack);
 }
 
 // Its gradient is the exponential of what its forward saved. Autocast gives this loss float32.
 void connectionist_loss(const c10::OperatorHandle& op, Stack* stack) {
-  is_autocast(torch::jit::peek(*stack, 0, op.schema().arguments().size()).toTensor())
-      ? run_converted(op, stack, at::kFloat)
-      : run_converted_if_narrow(op, stack);
+  is_autocast(arguments_of(op, *stack)[0].toTensor()) ? run_converted(op, stack, at::kFloat)
+                                                      : run_converted_if_narrow(op, stack);
 }
 
 // With smoothing, or probabilities as targets, it sums all the terms before it takes their mean.
 // Autocast does that sum in float32.
 void cross_entropy(const c10::OperatorHandle& op, Stack* stack) {
-  const c10::ArrayRef<c10::IValue> arguments =
-      torch::jit::last(*stack, op.schema().arguments().size());
+  const c10::ArrayRef<c10::IValue> arguments = arguments_of(op, *stack);
   const bool has_bare_sum =
       arguments[1].toTensor().is_floating_point() || arguments.back().toDouble() > 0;
   has_bare_sum && !is_autocast(arguments[0].toTensor()) ? run_converted_if_narrow(op, stack)
                                                         : run_parts(op, stack);
 }
 
-}  // namespace
-
-void add_wide_composite_adapters(Adapters& adapters) {
+const AdapterFile kWideCompositeAdapters([](Adapters& adapters) {
   const Adapter how{.reason = "Its parts run in float32, since 16 bits would round between them."};
   adapters.add<kOnDevice, parts_in_float32>({"_euclidean_dist",
                                              "_grid_sampler_2d_cpu_fallback",
@@ -128,6 +119,7 @@ void add_wide_composite_adapters(Adapters& adapters) {
   adapters.add<kOnDevice, connectionist_loss>({"ctc_loss.IntList", "ctc_loss.Tensor"},
                                               above_autograd);
   adapters.add<kOnDevice, cross_entropy>({"cross_entropy_loss"}, above_autograd);
-}
+});
 
+}  // namespace
 }  // namespace dipu::backend

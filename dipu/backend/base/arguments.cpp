@@ -55,6 +55,10 @@ bool returns_a_view(const c10::FunctionSchema& schema) {
   });
 }
 
+bool has_out_arguments(const c10::FunctionSchema& schema) {
+  return std::ranges::any_of(schema.arguments(), &c10::Argument::is_out);
+}
+
 std::string_view stem_of(const c10::FunctionSchema& schema) {
   constexpr std::string_view kNamespace = "aten::";
   std::string_view name = schema.name();

@@ -1,12 +1,13 @@
 // What the arguments of a boxed call are, and how to reach the tensors in them.
 #pragma once
 
-#include <ATen/core/Tensor.h>
-#include <ATen/core/function_schema.h>
-#include <ATen/core/ivalue.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 
 #include <optional>
+#include <span>
 #include <vector>
+
+#include "dipu/backend/base/torch_names.h"
 
 namespace dipu::backend {
 
@@ -41,6 +42,12 @@ class ArgumentRoles {
 };
 
 bool returns_a_view(const c10::FunctionSchema& schema);
+bool has_out_arguments(const c10::FunctionSchema& schema);
+
+// The end of the stack, before the call.
+inline std::span<IValue> arguments_of(const c10::OperatorHandle& op, Stack& stack) {
+  return std::span(stack).last(op.schema().arguments().size());
+}
 
 // "add" for every overload of `aten::add` and `aten::add_`. Empty for another library's op.
 std::string_view stem_of(const c10::FunctionSchema& schema);

@@ -8,6 +8,7 @@
 
 #include <cstdint>
 
+#include "dipu/backend/base/torch_names.h"
 #include "dipu/core/runtime/process.h"
 
 namespace dipu::backend {
@@ -58,7 +59,7 @@ inline bool has_only(c10::DispatchKeySet keys, c10::DispatchKeySet allowed) {
   return (keys.raw_repr() & ~allowed.raw_repr() & ~c10::full_backend_mask) == 0;
 }
 
-// Autograd and autocast have had their turn, and must not act on the ops that a step calls.
+// Autograd and autocast have had their turn, and must not act on the ops that dipu itself calls.
 class BelowAutograd {
   c10::impl::ExcludeDispatchKeyGuard guard_{c10::autograd_dispatch_keyset_with_ADInplaceOrView |
                                             c10::autocast_dispatch_keyset};

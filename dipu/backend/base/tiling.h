@@ -1,4 +1,4 @@
-// A tiled format belongs to the storage.
+// A tiling belongs to the storage.
 #pragma once
 
 #include <ATen/core/Tensor.h>

@@ -8,7 +8,6 @@
 #include <mutex>
 
 #include "dipu/backend/base/identity.h"
-#include "dipu/backend/device/generator_state.h"
 #include "dipu/core/runtime/saved_generator.h"
 
 namespace dipu::backend {

@@ -10,6 +10,8 @@
 namespace dipu::backend {
 
 void install_guard(c10::DeviceType type);
+// Answers ATen's questions about the CUDA or the PrivateUse1 device.
+void install_hooks(c10::DeviceType type);
 
 // Synchronizing a device calls this first, for the work that is in none of its streams.
 void set_unqueued_work_wait(void (*wait)(const Device&));

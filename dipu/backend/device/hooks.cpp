@@ -1,11 +1,10 @@
-#include "dipu/backend/device/hooks.h"
-
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include "dipu/backend/base/identity.h"
 #include "dipu/backend/device/generator.h"
+#include "dipu/backend/device/guard.h"
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/backend/memory/storage.h"
 #include "dipu/core/memory/process_allocators.h"

@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "dipu/backend/adapters/private_use.h"
+#include "dipu/backend/adapters/adapter.h"
 #include "dipu/backend/base/registrar.h"
 #include "dipu/backend/dispatch/steps.h"
 

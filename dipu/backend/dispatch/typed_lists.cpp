@@ -37,7 +37,8 @@ std::vector<Tensor> run_lists(const Route& route, const ListPlanner& planner, Di
   const bool is_left_to_route = !is_wanted_below && is_any_capturing();
   if (!is_wanted_below && !is_left_to_route && planner.try_run(arguments, results)) return results;
   torch::jit::Stack stack = boxed(arguments);
-  route.run(keys, stack, is_left_to_route ? 0 : 1);
+  // Only the last step is autograd's: the vendor may have a second kernel for the op.
+  route.run(keys, stack, is_wanted_below ? route.steps.size() - 1 : is_left_to_route ? 0 : 1);
   return stack.empty() ? results : stack[0].toTensorVector();
 }
 

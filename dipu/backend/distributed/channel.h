@@ -13,13 +13,13 @@ class Backend;
 
 namespace dipu::backend::distributed {
 
-// A send or a receive that is in no batch. It keeps its order only among those with the same route.
-struct Route {
+// A send or a receive that is in no batch. It keeps its order only among those on the same link.
+struct Link {
   int peer;
   bool is_sent;
   int tag;
 
-  auto operator<=>(const Route&) const = default;
+  auto operator<=>(const Link&) const = default;
 };
 
 // One call, or a coalesced block of them.
@@ -29,7 +29,7 @@ struct Call {
   std::vector<at::Tensor> outputs;
   std::vector<std::function<void(Plan&)>> parts;
   Timeout timeout;
-  std::optional<Route> route;
+  std::optional<Link> link;
   std::optional<c10::Device> device;  // Needed only where it has no tensors.
 };
 

@@ -5,7 +5,6 @@
 namespace dipu::backend::distributed {
 namespace {
 
-using at::Tensor;
 using c10d::OpType;
 using WorkPointer = ProcessGroupDicl::WorkPointer;
 
@@ -211,19 +210,19 @@ WorkPointer ProcessGroupDicl::alltoall(Tensors& outputs, Tensors& inputs,
   return request.submit();
 }
 
-WorkPointer ProcessGroupDicl::message(Tensors& tensors, Route route, OpType type) {
-  Request request(*this, route.is_sent ? "nccl:send" : "nccl:recv", type, MessageOptions());
+WorkPointer ProcessGroupDicl::message(Tensors& tensors, Link link, OpType type) {
+  Request request(*this, link.is_sent ? "nccl:send" : "nccl:recv", type, MessageOptions());
   if (type == OpType::RECVANYSOURCE) {
     request.require(group_->is_over_gloo(), "the vendor's collectives need the source rank.");
   } else {
-    route.peer = request.rank(route.peer);
+    link.peer = request.rank(link.peer);
   }
-  if (!gloo_) route.tag = 0;  // As with NCCL, messages match by their order alone.
-  request.require(route.tag >= 0, "a tag cannot be negative.");
-  request.call.route = route;
+  if (!gloo_) link.tag = 0;  // As with NCCL, messages match by their order alone.
+  request.require(link.tag >= 0, "a tag cannot be negative.");
+  request.call.link = link;
   const Tensor& tensor = request.only(tensors);
-  route.is_sent ? request.add_send(tensor, route.peer, route.tag)
-                : request.add_receive(tensor, route.peer, route.tag);
+  link.is_sent ? request.add_send(tensor, link.peer, link.tag)
+               : request.add_receive(tensor, link.peer, link.tag);
   return request.submit();
 }
 

@@ -13,8 +13,6 @@
 namespace dipu::backend::distributed {
 namespace {
 
-using at::Tensor;
-
 // NCCL buffers small messages, so programs get away with sending before they receive.
 constexpr size_t kLargestBufferedSend = size_t{64} << 10;
 constexpr size_t kMostBufferedSends = 1024;
@@ -47,13 +45,13 @@ class GlooChannel final : public Channel {
   }
 
   void await_conflicts(const Call& call) override {
-    if (call.route) await_conflicts_among(lane_for(Call{})->jobs(), call);  // The collectives.
+    if (call.link) await_conflicts_among(lane_for(Call{})->jobs(), call);  // The collectives.
     await_conflicts_among(lane_for(call)->jobs(), call);
   }
 
   static void await_conflicts_among(const Lane::Jobs& jobs, const Call& call) {
     if (jobs.empty()) return;
-    if (!call.route && jobs.size() >= kMostQueuedCalls)
+    if (!call.link && jobs.size() >= kMostQueuedCalls)
       as_gloo(jobs[0]).operation()->await_settling();
     std::vector<std::pair<Extent, bool>> uses;
     uses.reserve(call.inputs.size() + call.outputs.size());
@@ -87,7 +85,7 @@ class GlooChannel final : public Channel {
   }
 
   void finish(const Device& device) override {
-    for (const auto& [route, lane] : lanes()) {
+    for (const auto& [link, lane] : lanes()) {
       for (const auto& job : lane->jobs()) {
         Operation& operation = *as_gloo(job).operation();
         if (&operation.stream()->device() == &device) operation.await_settling();
@@ -97,9 +95,9 @@ class GlooChannel final : public Channel {
 
   void close() override {
     std::vector<std::shared_ptr<Lane>> all = {outbox_};
-    for (const auto& [route, lane] : lanes()) {
+    for (const auto& [link, lane] : lanes()) {
       all.push_back(lane);
-      if (!route || route->is_sent) continue;
+      if (!link || link->is_sent) continue;
       for (const auto& job : lane->jobs()) as_gloo(job).interrupt();  // Nobody needs the message.
     }
     const auto is_over = [&](Lane& lane, auto pause) {
@@ -121,7 +119,7 @@ class GlooChannel final : public Channel {
   }
 
  private:
-  using Lanes = std::map<std::optional<Route>, std::shared_ptr<Lane>>;
+  using Lanes = std::map<std::optional<Link>, std::shared_ptr<Lane>>;
 
   std::shared_ptr<GlooJob> new_job(const Call& call) {
     const std::scoped_lock lock(mutex_);
@@ -136,12 +134,12 @@ class GlooChannel final : public Channel {
 
   std::shared_ptr<Lane> lane_for(const Call& call) {
     const std::scoped_lock lock(mutex_);
-    if (const auto found = lanes_.find(call.route); found != lanes_.end()) return found->second;
-    // A program may use a new tag for each message, so an idle lane takes over the new route.
+    if (const auto found = lanes_.find(call.link); found != lanes_.end()) return found->second;
+    // A program may use a new tag for each message, so an idle lane takes over the new link.
     const auto idle = std::ranges::find_if(
         lanes_, [](const auto& each) { return each.first && each.second->is_idle(); });
-    if (idle == lanes_.end()) return lanes_[call.route] = std::make_shared<Lane>();
-    return lanes_[call.route] = lanes_.extract(idle).mapped();
+    if (idle == lanes_.end()) return lanes_[call.link] = std::make_shared<Lane>();
+    return lanes_[call.link] = lanes_.extract(idle).mapped();
   }
 
   [[nodiscard]] bool is_buffered(const Transfer& transfer) const {

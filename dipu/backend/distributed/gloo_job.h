@@ -7,7 +7,6 @@
 
 #include "dipu/backend/distributed/channel.h"
 #include "dipu/backend/distributed/lane.h"
-#include "dipu/backend/distributed/reduce_ops.h"
 #include "dipu/core/runtime/memory_access.h"
 #include "dipu/core/runtime/process.h"
 #include "dipu/core/runtime/transfer.h"
@@ -21,8 +20,6 @@ using Gloo = c10::intrusive_ptr<c10d::Backend>;
 // What Gloo has been given of one call.
 class GlooJob final : public Lane::Job {
  public:
-  using Tensor = at::Tensor;
-
   GlooJob(Gloo gloo, std::shared_ptr<Health> health, const Call& call)
       : gloo_(std::move(gloo)),
         health_(std::move(health)),

@@ -260,8 +260,8 @@ void Group::run(const Call& call, const std::shared_ptr<Operation>& operation) {
   RECORD_USER_SCOPE(call.name);
   Device& device = device_at(device_of(call).index());
   recorder().refuse(current_stream(device), call.name);
-  const bool is_pair = call.route && !is_connected_early_ && call.route->peer != options_.rank;
-  const auto channel = channel_for(device, is_pair ? call.route->peer : kAnyPeer, call.timeout);
+  const bool is_pair = call.link && !is_connected_early_ && call.link->peer != options_.rank;
+  const auto channel = channel_for(device, is_pair ? call.link->peer : kAnyPeer, call.timeout);
   channel->await_conflicts(call);
   health_->check();
 

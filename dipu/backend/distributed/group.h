@@ -3,12 +3,9 @@
 
 #include <map>
 #include <thread>
+#include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include "dipu/backend/distributed/channel.h"
-
-namespace c10d {
-class Store;
-}
 
 namespace dipu::backend::distributed {
 

@@ -9,8 +9,6 @@
 namespace dipu::backend::distributed {
 namespace {
 
-using at::Tensor;
-
 bool is_plain(const Tensor& tensor) {
   return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg() &&
          tiling_of(tensor) == nullptr;
@@ -31,10 +29,7 @@ Tensor Plan::reading(const Tensor& tensor) {
 }
 
 Tensor Plan::writing(const Tensor& tensor, bool is_also_read) {
-  if (is_plain(tensor)) {
-    (void)tensor.mutable_data_ptr();  // Ends a copy-on-write, before any address is compared.
-    return tensor.view({tensor.numel()});
-  }
+  if (is_plain(tensor)) return tensor.view({tensor.numel()});
   const Tensor plain = tensor.new_empty(tensor.sizes());
   if (is_also_read) plain.copy_(tensor);
   on_arrival([tensor, plain] { tensor.copy_(plain); });

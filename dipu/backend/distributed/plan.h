@@ -1,15 +1,26 @@
 // Turns PyTorch's collectives into the few that every channel has.
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
+#include <array>
 #include <functional>
+#include <torch/csrc/distributed/c10d/Types.hpp>
 #include <vector>
+
+#include "dipu/backend/base/torch_names.h"
 
 namespace dipu::backend::distributed {
 
 // The first five have the numbers of DipuReduction.
 enum class Combine : uint8_t { kSum, kProduct, kMin, kMax, kAverage, kAnd, kOr, kXor };
+
+// PyTorch's name for each Combine, in its order.
+constexpr std::array kReduceOps = {
+    c10d::ReduceOp::SUM, c10d::ReduceOp::PRODUCT, c10d::ReduceOp::MIN, c10d::ReduceOp::MAX,
+    c10d::ReduceOp::AVG, c10d::ReduceOp::BAND,    c10d::ReduceOp::BOR, c10d::ReduceOp::BXOR};
+
+inline c10d::ReduceOp reduce_op_for(Combine combine) {
+  return kReduceOps[static_cast<size_t>(combine)];
+}
 
 struct Reduction {
   Combine combine;
@@ -70,7 +81,7 @@ struct Extent {
 // Adding a collective prepares its buffers with ops on the current stream. After `seal`, a channel
 // runs the steps and the transfers, none of which depends on another, and then calls `finish`.
 //
-// Arguments have been checked, and may have any strides or format. Lists have a tensor for each
+// Arguments have been checked, and may have any strides or tiling. Lists have a tensor for each
 // rank. Tensors count as their elements in logical order.
 class Plan {
  public:

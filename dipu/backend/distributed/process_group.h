@@ -104,7 +104,7 @@ class ProcessGroupDicl final : public c10d::Backend {
  private:
   class Request;
 
-  WorkPointer message(Tensors& tensors, Route route, c10d::OpType type);
+  WorkPointer message(Tensors& tensors, Link link, c10d::OpType type);
   [[nodiscard]] c10::Device barrier_device(const c10d::BarrierOptions& options) const;
 
   StorePointer store_;

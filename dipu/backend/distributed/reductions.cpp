@@ -16,7 +16,6 @@
 namespace dipu::backend::distributed {
 namespace {
 
-using at::Tensor;
 using c10::ScalarType;
 using enum Combine;
 

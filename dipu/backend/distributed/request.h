@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "dipu/backend/distributed/process_group.h"
-#include "dipu/backend/distributed/reduce_ops.h"
 #include "dipu/backend/distributed/work.h"
 
 namespace dipu::backend::distributed {
@@ -13,8 +12,6 @@ namespace dipu::backend::distributed {
 // Gathers one call, and checks it before any rank is waited for.
 class ProcessGroupDicl::Request {
  public:
-  using Tensor = at::Tensor;
-
   template <typename CallOptions>
   Request(ProcessGroupDicl& owner, const char* name, c10d::OpType type, const CallOptions& options)
       : owner_(&owner), type_(type), is_async_(options.asyncOp) {

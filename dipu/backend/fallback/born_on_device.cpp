@@ -8,7 +8,6 @@
 
 #include <mutex>
 
-#include "dipu/backend/base/identity.h"
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/core/memory/brief_lock.h"
 

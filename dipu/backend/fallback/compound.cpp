@@ -7,6 +7,7 @@
 #include <c10/core/DeviceGuard.h>
 
 #include "dipu/backend/base/identity.h"
+#include "dipu/backend/memory/storage.h"
 
 namespace dipu::backend {
 namespace {
@@ -28,12 +29,8 @@ at::PerChannelAffineQuantizer* by_channel(const at::Tensor& quantized) {
 }
 
 at::Tensor bytes_of(const at::Tensor& tensor) {
-  at::Tensor bytes = at::detail::make_tensor<c10::TensorImpl>(
-      c10::Storage(tensor.storage()), keys_for(c10::DispatchKey::Dense, tensor.device()),
-      caffe2::TypeMeta::Make<uint8_t>());
-  bytes.unsafeGetTensorImpl()->set_sizes_contiguous(
-      {static_cast<int64_t>(tensor.storage().nbytes())});
-  return bytes;
+  return contiguous_over(tensor.storage(), at::kByte,
+                         {static_cast<int64_t>(tensor.storage().nbytes())});
 }
 
 void reassemble_quantized(const at::Tensor& target, const at::Tensor& model,

@@ -1,9 +1,9 @@
 // Sparse, nested and quantized tensors, seen as dense parts and a description.
 #pragma once
 
-#include <ATen/core/Tensor.h>
-
 #include <vector>
+
+#include "dipu/backend/base/torch_names.h"
 
 namespace dipu::backend {
 

@@ -14,8 +14,6 @@ namespace dipu::backend {
 namespace {
 
 using at::ScalarType;
-using at::Tensor;
-using c10::IValue;
 
 // Up to here, the CPU's dot products, which sum in float32, beat converting a weight.
 constexpr int64_t kMostThinRows = 8;
@@ -195,7 +193,7 @@ std::optional<Widths> PrecisionRule::widths_for(const c10::OperatorHandle& op,
 
 void PrecisionRule::run(const c10::OperatorHandle& op, torch::jit::Stack& stack,
                         c10::function_ref<void()> kernel) const {
-  const c10::ArrayRef<IValue> arguments = torch::jit::last(stack, op.schema().arguments().size());
+  const c10::ArrayRef<IValue> arguments = arguments_of(op, stack);
   if (const std::optional<Widths> widths = widths_for(op, arguments)) {
     if (indexed_ != nullptr && try_on_touched(*indexed_, op, stack, kernel, *widths)) return;
     return run_widened(op, stack, kernel, *widths);
@@ -205,8 +203,7 @@ void PrecisionRule::run(const c10::OperatorHandle& op, torch::jit::Stack& stack,
     kernel();
   } catch (const c10::NotImplementedError&) {
     stack.assign(before.begin(), before.end());
-    const ScalarType result =
-        dtype_of_results(op.schema(), torch::jit::last(stack, op.schema().arguments().size()));
+    const ScalarType result = dtype_of_results(op.schema(), arguments_of(op, stack));
     run_widened(op, stack, kernel, {.result = result});
   }
 }

@@ -7,54 +7,45 @@
 
 #include <algorithm>
 #include <array>
-#include <string_view>
 
+#include "dipu/backend/base/arguments.h"
 #include "dipu/backend/fallback/compound.h"
+#include "dipu/backend/fallback/widening.h"
 
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
+using Picks = IndexedOp::Picks;
 
 // Each region costs a call of the vendor's.
 constexpr size_t kMostRegions = 16384;
 // Sorting more than this takes longer than moving most tensors whole.
 constexpr int64_t kMostIndices = int64_t{1} << 20;
 
-enum class Style : uint8_t {
-  kSlices,    // One index picks slices along `dim`, or along the first dimension.
-  kElements,  // An index of the same rank replaces each element's position along `dim`.
-  kFlat,      // An index counts elements in row-major order.
-  kAdvanced,  // A list has an index, a mask or None for each of the first dimensions.
-};
-
-constexpr auto kStyles = std::to_array<std::pair<std::string_view, Style>>({
-    {"aten::_embedding_bag", Style::kSlices},
-    {"aten::_embedding_bag_forward_only", Style::kSlices},
-    {"aten::embedding_renorm_", Style::kSlices},
-    {"aten::index_add_", Style::kSlices},
-    {"aten::index_copy_", Style::kSlices},
-    {"aten::index_fill_", Style::kSlices},
-    {"aten::index_reduce_", Style::kSlices},
-    {"aten::index_select", Style::kSlices},
-    {"aten::gather", Style::kElements},
-    {"aten::scatter_", Style::kElements},
-    {"aten::scatter_add_", Style::kElements},
-    {"aten::scatter_reduce_", Style::kElements},
-    {"aten::put_", Style::kFlat},
-    {"aten::take", Style::kFlat},
-    {"aten::_index_put_impl_", Style::kAdvanced},
-    {"aten::index", Style::kAdvanced},
+constexpr auto kIndexedOps = std::to_array<IndexedOp>({
+    {"_embedding_bag", 0, Picks::kSlices, false},
+    {"_embedding_bag_forward_only", 0, Picks::kSlices, false},
+    {"_embedding_bag_per_sample_weights_backward", 1, Picks::kSlices, false},
+    {"_index_put_impl", 0, Picks::kAdvanced, true},
+    {"add", 0, Picks::kEntries, true},
+    {"embedding_renorm", 0, Picks::kSlices, true},
+    {"gather", 0, Picks::kElements, false},
+    {"index", 0, Picks::kAdvanced, false},
+    {"index_add", 0, Picks::kSlices, true},
+    {"index_copy", 0, Picks::kSlices, true},
+    {"index_fill", 0, Picks::kSlices, true},
+    {"index_reduce", 0, Picks::kSlices, true},
+    {"index_select", 0, Picks::kSlices, false},
+    {"put", 0, Picks::kFlat, true},
+    {"scatter", 0, Picks::kElements, true},
+    {"scatter_add", 0, Picks::kElements, true},
+    {"scatter_reduce", 0, Picks::kElements, true},
+    {"sub", 0, Picks::kEntries, true},
+    {"take", 0, Picks::kFlat, false},
 });
 
-const Style* style_of(const c10::FunctionSchema& schema) {
-  const auto* found =
-      std::ranges::find_if(kStyles, [&](const auto& row) { return row.first == schema.name(); });
-  return found != kStyles.end() ? &found->second : nullptr;
-}
-
 // Builds a set of offsets into a tensor, each with a slice of the dimensions that no index has
-// taken. A step that makes no sense, or costs too much, throws c10::Error.
+// taken. A request that makes no sense, or costs too much, throws c10::Error.
 class Selection {
  public:
   explicit Selection(const Tensor& tensor)
@@ -134,13 +125,6 @@ class Selection {
   }
 
  private:
-  static Tensor without_repeats(Tensor index) {
-    for (int64_t dim = 0; dim < index.dim(); ++dim) {
-      if (index.stride(dim) == 0 && index.size(dim) > 1) index = index.narrow(dim, 0, 1);
-    }
-    return index;
-  }
-
   static Tensor wrapped(const Tensor& positions, int64_t size) {
     TORCH_CHECK(c10::isIntegralType(positions.scalar_type(), /*includeBool=*/false) &&
                 !is_compound(positions) && positions.numel() <= kMostIndices);
@@ -157,7 +141,16 @@ class Selection {
 
 }  // namespace
 
-bool selects_by_index(const c10::FunctionSchema& schema) { return style_of(schema) != nullptr; }
+const IndexedOp* indexed_op_of(const c10::FunctionSchema& schema) {
+  const auto* found = std::ranges::find(kIndexedOps, stem_of(schema), &IndexedOp::op);
+  return found != kIndexedOps.end() ? found : nullptr;
+}
+
+bool selects_by_index(const c10::FunctionSchema& schema) {
+  const IndexedOp* indexed = indexed_op_of(schema);
+  return indexed != nullptr && indexed->table == 0 && indexed->picks != Picks::kEntries &&
+         (!indexed->updates || schema.name().ends_with('_'));
+}
 
 std::optional<std::vector<Region>> select_regions(const c10::FunctionSchema& schema,
                                                   c10::ArrayRef<c10::IValue> arguments,
@@ -174,21 +167,14 @@ std::optional<std::vector<Region>> select_regions(const c10::FunctionSchema& sch
   try {
     const int64_t dim = has_dim ? c10::maybe_wrap_dim(arguments[1].toInt(), tensor.dim()) : 0;
     Selection selection(tensor);
-    switch (*style_of(schema)) {
-      case Style::kSlices:
-        selection.take(dim, indices.front());
-        break;
-      case Style::kElements:
-        selection.take_elements(dim, indices.front());
-        break;
-      case Style::kFlat:
-        selection.take_flat(indices.front());
-        break;
-      case Style::kAdvanced:
-        for (int64_t next = 0; const Tensor& index : indices) {
-          next += index.defined() ? selection.take_advanced(next, index) : 1;
-        }
-        break;
+    const Picks picks = indexed_op_of(schema)->picks;
+    if (picks == Picks::kSlices) selection.take(dim, indices.front());
+    if (picks == Picks::kElements) selection.take_elements(dim, indices.front());
+    if (picks == Picks::kFlat) selection.take_flat(indices.front());
+    if (picks == Picks::kAdvanced) {
+      for (int64_t next = 0; const Tensor& index : indices) {
+        next += index.defined() ? selection.take_advanced(next, index) : 1;
+      }
     }
     return selection.regions();
   } catch (const c10::Error&) {

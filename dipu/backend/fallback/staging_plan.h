@@ -6,7 +6,6 @@
 #include <ATen/core/ivalue.h>
 #include <c10/util/FunctionRef.h>
 
-#include <optional>
 #include <vector>
 
 #include "dipu/core/runtime/region.h"

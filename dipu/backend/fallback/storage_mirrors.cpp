@@ -3,7 +3,6 @@
 #include <c10/core/CPUAllocator.h>
 
 #include "dipu/backend/base/identity.h"
-#include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/backend/memory/storage.h"
 #include "dipu/core/runtime/transfer.h"
 
@@ -53,16 +52,12 @@ StorageMirrors::Pair& StorageMirrors::create_mirror(const c10::Storage& storage)
               &stream, address, /*is_mirror=*/true});
 }
 
-c10::Storage StorageMirrors::lend(const c10::Storage& storage, Regions read, bool is_written) {
+c10::Storage StorageMirrors::lend(const c10::Storage& storage, Regions read) {
   const auto known = index_.find(storage.unsafeGetStorageImpl());
-  Pair& pair = known ? pairs_[*known] : create_mirror(storage);
+  const Pair& pair = known ? pairs_[*known] : create_mirror(storage);
   if (!pair.stream->device().is_host_addressable()) {
     copy_regions(*pair.stream, DIPU_COPY_DEVICE_TO_HOST, pair.on_cpu->mutable_data(),
                  storage.data(), read());
-  } else if (is_written && storage.mutable_data() != pair.lent_address) {
-    // Asking to write has just ended a copy-on-write.
-    pair.lent_address = storage.data();
-    pair.on_cpu->set_data_ptr_noswap({storage.mutable_data(), at::kCPU});
   }
   return pair.on_cpu;
 }

@@ -30,7 +30,7 @@ class StorageMirrors {
   using Regions = c10::function_ref<std::vector<Region>()>;
 
   // The mirror of `storage`, with `read` up to date after the work on its device's current stream.
-  c10::Storage lend(const c10::Storage& storage, Regions read, bool is_written);
+  c10::Storage lend(const c10::Storage& storage, Regions read);
 
   // Brings back what a kernel wrote to a mirror, which it may also have grown. Returns the device
   // storage, or null if `mirror` is not one.

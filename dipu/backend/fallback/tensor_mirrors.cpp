@@ -78,26 +78,25 @@ at::Tensor TensorMirrors::lend(Argument argument, bool is_written) {
   if (const auto known = index_.find(tensor.unsafeGetTensorImpl())) {
     if (is_written && !pairs_[*known].is_written) {
       pairs_[*known].is_written = true;
-      // Lending again tells the storages, too, that they will be written.
-      is_compound(tensor) ? mirror_compound(tensor, true) : mirror_dense(tensor, true);
+      if (is_compound(tensor)) mirror_compound(tensor, true);  // Its parts are written too.
     }
     return pairs_[*known].on_cpu;
   }
   at::Tensor mirror =
-      is_compound(tensor) ? mirror_compound(tensor, is_written) : mirror_dense(tensor, is_written);
+      is_compound(tensor) ? mirror_compound(tensor, is_written) : mirror_dense(tensor);
   index_.add(tensor.unsafeGetTensorImpl(), pairs_.size());
   index_.add(mirror.unsafeGetTensorImpl(), pairs_.size());
   pairs_.push_back({std::move(argument), mirror, is_written});
   return mirror;
 }
 
-at::Tensor TensorMirrors::mirror_dense(const at::Tensor& tensor, bool is_written) {
+at::Tensor TensorMirrors::mirror_dense(const at::Tensor& tensor) {
   const c10::TensorImpl& source = *tensor.unsafeGetTensorImpl();
   require_storage(source);
   const auto read = [&] { return regions_read(source); };
   at::Tensor mirror = take_tensor_shell();
   c10::TensorImpl& impl = *mirror.unsafeGetTensorImpl();
-  impl.set_storage_and_dtype(storages_.lend(source.storage(), read, is_written), source.dtype());
+  impl.set_storage_and_dtype(storages_.lend(source.storage(), read), source.dtype());
   copy_geometry(source, impl);
   copy_lazy_signs(source, impl);
   if (source.is_wrapped_number()) impl.set_wrapped_number(true);

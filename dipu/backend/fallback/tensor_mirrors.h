@@ -56,7 +56,7 @@ class TensorMirrors {
   };
 
   at::Tensor lend(Argument argument, bool is_written);
-  at::Tensor mirror_dense(const at::Tensor& tensor, bool is_written);
+  at::Tensor mirror_dense(const at::Tensor& tensor);
   at::Tensor mirror_compound(const at::Tensor& tensor, bool is_written);
   [[nodiscard]] std::vector<Region> regions_read(const c10::TensorImpl& tensor) const;
   [[nodiscard]] std::vector<Region> regions_written(const Pair& pair) const;

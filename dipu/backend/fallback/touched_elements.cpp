@@ -5,50 +5,13 @@
 #include <ATen/ops/from_blob.h>
 #include <sys/mman.h>
 
-#include <algorithm>
-#include <array>
-
 #include "dipu/backend/base/arguments.h"
 #include "dipu/backend/fallback/compound.h"
 
 namespace dipu::backend {
-
-struct IndexedOp {
-  enum class Picks : uint8_t {
-    kSlices,    // Along `dim`, or else rows.
-    kElements,  // As `gather` does.
-    kFlat,      // As `take` does.
-    kAdvanced,  // By a list of indices and masks.
-    kEntries,   // Those of a sparse tensor.
-  };
-
-  std::string_view op;
-  size_t table;  // The argument. A `dim` comes between it and the index.
-  Picks picks;
-  bool updates;  // The result is the table with those elements changed.
-};
-
 namespace {
 
-using at::Tensor;
-using c10::IValue;
 using Picks = IndexedOp::Picks;
-
-constexpr auto kIndexedOps = std::to_array<IndexedOp>({
-    {"_embedding_bag", 0, Picks::kSlices, false},
-    {"_embedding_bag_forward_only", 0, Picks::kSlices, false},
-    {"_embedding_bag_per_sample_weights_backward", 1, Picks::kSlices, false},
-    {"_index_put_impl", 0, Picks::kAdvanced, true},
-    {"add", 0, Picks::kEntries, true},
-    {"embedding_renorm", 0, Picks::kSlices, true},
-    {"index_add", 0, Picks::kSlices, true},
-    {"index_reduce", 0, Picks::kSlices, true},
-    {"put", 0, Picks::kFlat, true},
-    {"scatter", 0, Picks::kElements, true},
-    {"scatter_add", 0, Picks::kElements, true},
-    {"scatter_reduce", 0, Picks::kElements, true},
-    {"sub", 0, Picks::kEntries, true},
-});
 
 // Reads and writes the touched elements of any tensor of the table's shape.
 class Touched {
@@ -145,11 +108,6 @@ c10::OperatorHandle in_place_form(const c10::FunctionSchema& schema) {
 }
 
 }  // namespace
-
-const IndexedOp* indexed_op_of(const c10::FunctionSchema& schema) {
-  const auto* found = std::ranges::find(kIndexedOps, stem_of(schema), &IndexedOp::op);
-  return found != kIndexedOps.end() ? found : nullptr;
-}
 
 void scatter_bits(const Tensor& to, int64_t dim, const Tensor& index, const Tensor& values) {
   const at::ScalarType bits = to.itemsize() == 2 ? at::kShort : to.scalar_type();

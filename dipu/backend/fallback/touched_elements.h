@@ -2,14 +2,10 @@
 // converted, so the cost follows the indices and every other element keeps its bits.
 #pragma once
 
+#include "dipu/backend/fallback/selection.h"
 #include "dipu/backend/fallback/widening.h"
 
 namespace dipu::backend {
-
-struct IndexedOp;
-
-// Null for any other op.
-const IndexedOp* indexed_op_of(const c10::FunctionSchema& schema);
 
 // `to.scatter_`, for CPU tensors. Given 16-bit floats, that one converts all of `to` and back.
 void scatter_bits(const at::Tensor& to, int64_t dim, const at::Tensor& index,

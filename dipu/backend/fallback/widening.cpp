@@ -7,8 +7,6 @@
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
-
 struct Widening {
   Tensor narrow;
   Tensor wide;
@@ -63,14 +61,18 @@ void write_back(const Tensor& narrow, const Tensor& wide) {
 
 }  // namespace
 
+Tensor without_repeats(Tensor tensor) {
+  for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
+    if (tensor.stride(dim) == 0 && tensor.size(dim) > 1) tensor = tensor.narrow(dim, 0, 1);
+  }
+  return tensor;
+}
+
 Tensor widened(const Tensor& tensor, at::ScalarType wide) {
   const at::ScalarType dtype = widened_dtype(tensor.scalar_type(), wide);
   if (dtype == tensor.scalar_type()) return tensor;
   if (is_compound(tensor) || tensor.is_non_overlapping_and_dense()) return converted(tensor, dtype);
-  Tensor distinct = tensor;
-  for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
-    if (tensor.stride(dim) == 0 && tensor.size(dim) > 1) distinct = distinct.narrow(dim, 0, 1);
-  }
+  const Tensor distinct = without_repeats(tensor);
   return distinct.is_same(tensor) ? tensor.to(dtype) : distinct.to(dtype).expand(tensor.sizes());
 }
 

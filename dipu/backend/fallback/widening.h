@@ -10,6 +10,9 @@ inline bool is_narrow(at::ScalarType dtype) {
   return dtype == at::kHalf || dtype == at::kBFloat16 || dtype == at::kComplexHalf;
 }
 
+// The view in which each broadcast dimension has size 1.
+at::Tensor without_repeats(at::Tensor tensor);
+
 // The tensor itself, unless it is floating or complex and less precise than `wide`. The copy keeps
 // the order of the strides, and what is broadcast stays so.
 at::Tensor widened(const at::Tensor& tensor, at::ScalarType wide = at::kFloat);

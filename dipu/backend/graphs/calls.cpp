@@ -7,20 +7,15 @@
 #include "dipu/backend/base/arguments.h"
 #include "dipu/backend/base/identity.h"
 #include "dipu/backend/fallback/compound.h"
-#include "dipu/backend/graphs/graph_recorder.h"
 #include "dipu/backend/graphs/prediction.h"
 #include "dipu/backend/graphs/session.h"
 #include "dipu/backend/launch/launch.h"
 #include "dipu/backend/memory/allocator_bridge.h"
+#include "dipu/backend/memory/storage.h"
 #include "dipu/core/support/text.h"
 
 namespace dipu::backend {
 namespace {
-
-using at::Tensor;
-using c10::DispatchKey;
-using c10::IValue;
-using torch::jit::Stack;
 
 bool returns_tensors(const c10::FunctionSchema& schema) {
   return std::ranges::any_of(schema.returns(), [](const c10::Argument& result) {
@@ -75,10 +70,6 @@ std::optional<CapturedDraw> draw_for(const c10::OperatorHandle& op, const Stream
   return draws ? std::optional(capture_draw(stream, usual)) : std::nullopt;
 }
 
-bool has_out_arguments(const c10::FunctionSchema& schema) {
-  return std::ranges::any_of(schema.arguments(), &c10::Argument::is_out);
-}
-
 // The results of an op that only changes its arguments in place. None for any other op.
 std::optional<Stack> results_in_place(const c10::FunctionSchema& schema, const Stack& arguments) {
   if (has_out_arguments(schema) || schema.returns().size() > 1) return std::nullopt;
@@ -128,12 +119,9 @@ void add_copy(const Stream& stream, const Tensor& to, const Tensor& from) {
 }
 
 Tensor bytes_at(const void* address, size_t bytes, c10::Device device) {
-  c10::Storage storage(c10::Storage::use_byte_size_t(), bytes,
-                       {const_cast<void*>(address), device});
-  const Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
-      std::move(storage), dense_keys(), c10::scalarTypeToTypeMeta(at::kByte));
-  tensor.unsafeGetTensorImpl()->set_sizes_contiguous({static_cast<int64_t>(bytes)});
-  return tensor;
+  c10::DataPtr memory(const_cast<void*>(address), device);
+  return contiguous_over({c10::Storage::use_byte_size_t(), bytes, std::move(memory)}, at::kByte,
+                         {static_cast<int64_t>(bytes)});
 }
 
 }  // namespace

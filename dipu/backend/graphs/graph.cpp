@@ -8,7 +8,6 @@
 #include "dipu/backend/base/arguments.h"
 #include "dipu/backend/base/identity.h"
 #include "dipu/backend/base/torch_release.h"
-#include "dipu/backend/graphs/graph_recorder.h"
 #include "dipu/backend/graphs/session.h"
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/core/memory/process_allocators.h"

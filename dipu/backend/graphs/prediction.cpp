@@ -10,16 +10,12 @@
 
 #include "dipu/backend/base/identity.h"
 #include "dipu/backend/base/recorder.h"
-#include "dipu/backend/device/generator_state.h"
+#include "dipu/backend/device/generator.h"
 #include "dipu/backend/fallback/compound.h"
 #include "dipu/backend/kernels/operands.h"
 
 namespace dipu::backend {
 namespace {
-
-using at::Tensor;
-using c10::IValue;
-using torch::jit::Stack;
 
 // A call on stand-ins for the device's tensors.
 struct Trial {

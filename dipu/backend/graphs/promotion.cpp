@@ -1,17 +1,12 @@
-#include "dipu/backend/graphs/promotion.h"
-
 #include <algorithm>
 #include <array>
 
 #include "dipu/backend/adapters/kernel_support.h"
 #include "dipu/backend/base/arguments.h"
+#include "dipu/backend/graphs/recording.h"
 
 namespace dipu::backend {
 namespace {
-
-using at::Tensor;
-using c10::IValue;
-using torch::jit::Stack;
 
 // Their results do not show in which dtype they compare.
 constexpr auto kComparisons = std::to_array<std::string_view>(

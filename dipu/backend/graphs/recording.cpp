@@ -7,16 +7,12 @@
 #include "dipu/backend/base/arguments.h"
 #include "dipu/backend/base/identity.h"
 #include "dipu/backend/base/tiling.h"
-#include "dipu/backend/device/generator_state.h"
-#include "dipu/backend/graphs/promotion.h"
+#include "dipu/backend/device/generator.h"
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/core/memory/process_allocators.h"
 
 namespace dipu::backend {
 namespace {
-
-using at::Tensor;
-using c10::IValue;
 
 // Makes a call's tensors, with the aliasing of the program's.
 class Holder {

@@ -34,7 +34,7 @@ struct GeneratorUse {
   uint64_t words = 0;  // How far a replay advances it.
 };
 
-// Steps are in the order of their capture, which agrees with every wait between its streams.
+// Calls are in the order of their capture, which agrees with every wait between its streams.
 struct Recording {
   std::vector<RecordedCall> calls;
   std::vector<GeneratorUse> generators;
@@ -46,6 +46,11 @@ std::optional<PoolId> pool_of(const c10::StorageImpl& storage);
 // A call that keeps the present addresses and geometry of these tensors.
 RecordedCall make_call(const c10::OperatorHandle& op, const torch::jit::Stack& arguments,
                        const torch::jit::Stack& results, PoolId pool);
+
+// The quotient of two integer tensors, for one, is computed in the default dtype. That is shared by
+// all threads, so a replay must leave it alone. This converts such operands among `arguments`,
+// which are a copy of the call's, to the default of the capture.
+void promote_as_captured(const RecordedCall& call, torch::jit::Stack& arguments);
 
 // Queues all calls on the current stream.
 void replay(const Recording& recording);

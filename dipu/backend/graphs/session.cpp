@@ -5,8 +5,7 @@
 #include <unordered_map>
 
 #include "dipu/backend/base/identity.h"
-#include "dipu/backend/device/generator_state.h"
-#include "dipu/backend/graphs/graph_recorder.h"
+#include "dipu/backend/device/generator.h"
 #include "dipu/core/memory/process_allocators.h"
 #include "dipu/core/support/text.h"
 

@@ -7,7 +7,6 @@
 
 #include "dipu/backend/base/tiling.h"
 #include "dipu/backend/kernels/operands.h"
-#include "dipu/backend/kernels/threads.h"
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/core/support/error.h"
 #include "dipu/core/support/text.h"
@@ -161,11 +160,8 @@ DipuValue KernelCall::describe(const c10::IValue& value, bool is_written) {
 }
 
 void KernelCall::describe_arguments(c10::ArrayRef<c10::IValue> values, const ArgumentRoles& roles) {
-  // Asking to write may end a copy-on-write, and so move what another argument reads.
-  for (const bool is_written : {true, false}) {
-    for (size_t i = 0; i < roles.size(); ++i) {
-      if (roles[i].is_written == is_written) arguments_[i] = describe(values[i], is_written);
-    }
+  for (size_t i = 0; i < roles.size(); ++i) {
+    arguments_[i] = describe(values[i], roles[i].is_written);
   }
 }
 

@@ -6,10 +6,15 @@
 #include <span>
 
 #include "dipu/backend/base/arguments.h"
+#include "dipu/backend/base/recorder.h"
 #include "dipu/backend/kernels/vendor_kernel.h"
 #include "dipu/backend/launch/launch.h"
 
 namespace dipu::backend {
+
+// `DipuCall::parallel_for`.
+void parallel_for(int64_t count, int64_t grain,
+                  void (*body)(void* context, int64_t begin, int64_t end), void* context);
 
 // Builds one DipuCall and makes it. It lives inside a launch, and whatever it describes must
 // outlive it.
@@ -67,6 +72,8 @@ class KernelCall : private DipuCall {
 template <typename Arguments, typename Run>
 bool launch_kernel(const c10::OperatorHandle& op, Stream& stream, const Arguments& arguments,
                    const Run& run) {
+  // A route records no call with tensors on several devices, which the next step must refuse.
+  if (is_capturing(stream)) return false;
   std::optional<Launch> record;
   bool was_taken = false;
   launch<LaunchKind::kKernel>(

@@ -4,7 +4,6 @@
 
 #include "dipu/backend/base/identity.h"
 #include "dipu/backend/base/recorder.h"
-#include "dipu/backend/kernels/attention.h"
 #include "dipu/backend/kernels/call.h"
 #include "dipu/backend/kernels/direct.h"
 #include "dipu/backend/kernels/operands.h"
@@ -12,11 +11,8 @@
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
-using c10::IValue;
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
-using torch::jit::Stack;
 
 // A call that has run, with None in the place of every tensor: autograd saves those itself.
 struct Forward final : torch::CustomClassHolder {

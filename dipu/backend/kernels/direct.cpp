@@ -9,7 +9,6 @@
 namespace dipu::backend {
 namespace {
 
-using c10::IValue;
 using c10::TypeKind;
 
 std::optional<size_t> argument_returned_as(const c10::FunctionSchema& schema,

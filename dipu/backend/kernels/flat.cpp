@@ -8,7 +8,6 @@
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
 using Tensors = c10::SmallVector<const Tensor*, 4>;
 
 bool is_real(at::ScalarType number) { return number == at::kDouble || number == at::kLong; }

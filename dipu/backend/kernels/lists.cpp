@@ -9,8 +9,6 @@
 
 namespace dipu::backend {
 
-using at::Tensor;
-using torch::jit::Stack;
 using enum ListArgument::Kind;
 
 Stack boxed(ListArguments arguments) {

@@ -2,6 +2,7 @@
 // results.
 #pragma once
 
+#include <ATen/Context.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include <memory>
@@ -70,6 +71,14 @@ inline bool are_usual(c10::DispatchKeySet keys) {
       c10::autograd_dispatch_keyset_with_ADInplaceOrView |
       c10::DispatchKeySet({c10::DispatchKey::Dense, c10::DispatchKey::BackendSelect});
   return has_only(keys, kUsual);
+}
+
+// False where the program allows only the math form of attention, as it must for a second
+// derivative.
+inline bool may_fuse_attention() {
+  const at::Context& allowed = at::globalContext();
+  return allowed.userEnabledFlashSDP() || allowed.userEnabledMemEfficientSDP() ||
+         allowed.userEnabledCuDNNSDP() || allowed.userEnabledOverrideableSDP();
 }
 
 }  // namespace dipu::backend

@@ -11,7 +11,6 @@ namespace dipu::backend {
 namespace {
 
 using at::ScalarType;
-using c10::IValue;
 
 constexpr int64_t kMaxRank = 64;
 

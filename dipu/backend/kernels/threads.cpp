@@ -1,8 +1,8 @@
-#include "dipu/backend/kernels/threads.h"
-
 #include <ATen/Parallel.h>
 #include <ATen/TensorIterator.h>
 #include <ATen/ops/from_blob.h>
+
+#include "dipu/backend/kernels/call.h"
 
 namespace dipu::backend {
 

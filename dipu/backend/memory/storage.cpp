@@ -12,6 +12,14 @@ c10::Storage new_storage(Stream& stream, size_t bytes) {
           /*resizable=*/true};
 }
 
+at::Tensor contiguous_over(c10::Storage storage, c10::ScalarType dtype, c10::IntArrayRef sizes) {
+  const c10::DispatchKeySet keys = keys_for(c10::DispatchKey::Dense, storage.device());
+  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys,
+                                                               c10::scalarTypeToTypeMeta(dtype));
+  tensor.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
+  return tensor;
+}
+
 void resize_storage(c10::StorageImpl& storage, size_t bytes) {
   TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
   Stream& stream = current_stream_at(storage.device().index());

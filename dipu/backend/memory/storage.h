@@ -1,7 +1,6 @@
 #pragma once
 
-#include <c10/core/Storage.h>
-#include <c10/core/TensorImpl.h>
+#include <ATen/core/Tensor.h>
 
 #include "dipu/core/runtime/stream.h"
 
@@ -9,6 +8,9 @@ namespace dipu::backend {
 
 // A resizable storage on the stream's device.
 c10::Storage new_storage(Stream& stream, size_t bytes);
+
+// A dense tensor on the storage's device.
+at::Tensor contiguous_over(c10::Storage storage, c10::ScalarType dtype, c10::IntArrayRef sizes);
 
 // Moves a device storage to a new block, keeping the bytes that fit.
 void resize_storage(c10::StorageImpl& storage, size_t bytes);

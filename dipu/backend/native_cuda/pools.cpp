@@ -24,8 +24,8 @@ std::vector<BlockPicture> live_blocks(CachingAllocator& cache, MempoolId_t pool)
   return blocks;
 }
 
-// PyTorch opens a graph's route just before the capture begins, with a filter that accepts only
-// the streams being captured. The filters of other routes accept the caller's own stream.
+// PyTorch begins a graph's diversion just before the capture, with a filter that accepts only the
+// streams being captured. The filters of other diversions accept the caller's own stream.
 bool is_for_a_capture(DeviceIndex device, const CustomPools::Filter& filter) {
   cudaStream_t stream = c10::cuda::getCurrentCUDAStream(device);
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;

@@ -2,7 +2,6 @@
 
 #include "dipu/backend/observers/kineto.h"
 #include "dipu/backend/observers/on_fallback.h"
-#include "dipu/backend/observers/race_checks.h"
 #include "dipu/core/runtime/process.h"
 #include "dipu/core/settings/settings.h"
 
@@ -22,7 +21,7 @@ class SynchronousMode final : public LaunchHook {
 void install_observers() {
   if (settings().is_on("DIPU_SYNC_EXEC_MODE")) add_launch_hook(std::make_shared<SynchronousMode>());
   // Outside synchronous mode, whose waits would hide every race.
-  if (vendor()->checks != nullptr) add_launch_hook(std::make_shared<RaceCheckHook>());
+  if (vendor()->checks != nullptr) add_launch_hook(make_race_check());
   install_reports();
   install_kineto_profiler();
 }

@@ -3,7 +3,7 @@
 #include <unordered_set>
 
 #include "dipu/backend/observers/fallback_file.h"
-#include "dipu/backend/observers/op_dump.h"
+#include "dipu/backend/observers/install.h"
 #include "dipu/core/runtime/vendor.h"
 #include "dipu/core/settings/settings.h"
 #include "dipu/core/support/text.h"
@@ -69,10 +69,11 @@ void install_reports() {
   const std::string& choice = settings()["DIPU_ON_FALLBACK"].text;
   const SettingValue& dump = settings()["DIPU_DUMP_OP_ARGS"];
   if (choice == "REPORT") {
-    auto file = std::make_shared<FallbackFile>();
-    process_file = file.get();
+    process_file = new FallbackFile;
     auto counter = std::make_shared<FallbackCounter>(
-        [file](const c10::OperatorName& op, const FallbackCost& cost) { file->update(op, cost); });
+        [](const c10::OperatorName& op, const FallbackCost& cost) {
+          process_file->update(op, cost);
+        });
     process_counter = counter.get();
     add_launch_hook(std::move(counter));
   }

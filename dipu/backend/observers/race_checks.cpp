@@ -1,7 +1,8 @@
-#include "dipu/backend/observers/race_checks.h"
+#include <c10/util/ScopeExit.h>
 
 #include <algorithm>
 
+#include "dipu/backend/observers/install.h"
 #include "dipu/backend/observers/sync_reporter.h"
 #include "dipu/core/runtime/device.h"
 #include "dipu/core/runtime/wait_purpose.h"
@@ -28,30 +29,23 @@ bool waits_on_cuda(const Launch& launch) {
   return reads_device_on_cuda(launch.op) || std::ranges::any_of(launch.operands, is_compound);
 }
 
-class NamedOp {
+class RaceCheck final : public LaunchHook {
  public:
-  NamedOp(const DipuCheckGroup& checks, const std::string& name)
-      : checks_(&checks), outer_(checks.set_op(name.c_str())) {}
-  ~NamedOp() { checks_->set_op(outer_); }
-  NamedOp(const NamedOp&) = delete;
-  NamedOp& operator=(const NamedOp&) = delete;
-
- private:
-  const DipuCheckGroup* checks_;
-  const char* outer_;
+  void around(const Launch& launch, c10::function_ref<void()> run) override {
+    const Vendor& vendor = launch.stream->device().vendor();
+    const char* outer = vendor->checks->set_op(launch.op.operator_name().name.c_str());
+    const auto restore = c10::make_scope_exit([&] { vendor->checks->set_op(outer); });
+    const WaitPurpose staging(vendor, DIPU_WAIT_FOR_STAGING);
+    run();
+    // A copy knows best whether it blocks, and says so itself.
+    if (launch.kind == LaunchKind::kCopy || launch.is_declined || !waits_on_cuda(launch)) return;
+    const WaitPurpose program(vendor, DIPU_WAIT_FOR_PROGRAM);
+    launch.stream->synchronize();
+  }
 };
 
 }  // namespace
 
-void RaceCheckHook::around(const Launch& launch, c10::function_ref<void()> run) {
-  const Vendor& vendor = launch.stream->device().vendor();
-  const NamedOp named(*vendor->checks, launch.op.operator_name().name);
-  const WaitPurpose staging(vendor, DIPU_WAIT_FOR_STAGING);
-  run();
-  // A copy knows best whether it blocks, and says so itself.
-  if (launch.kind == LaunchKind::kCopy || launch.is_declined || !waits_on_cuda(launch)) return;
-  const WaitPurpose program(vendor, DIPU_WAIT_FOR_PROGRAM);
-  launch.stream->synchronize();
-}
+std::shared_ptr<LaunchHook> make_race_check() { return std::make_shared<RaceCheck>(); }
 
 }  // namespace dipu::backend

@@ -1,10 +1,9 @@
-#include "dipu/backend/observers/timing.h"
-
 #include <c10/core/DeviceGuard.h>
 #include <c10/util/ApproximateClock.h>
 #include <torch/csrc/profiler/stubs/base.h>
 
 #include "dipu/backend/base/identity.h"
+#include "dipu/backend/observers/install.h"
 #include "dipu/core/runtime/event.h"
 
 namespace dipu::backend {

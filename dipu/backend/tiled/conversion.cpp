@@ -13,9 +13,6 @@
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
-using c10::DispatchKey;
-
 // With one of these, a tensor's memory does not simply hold its values.
 constexpr c10::DispatchKeySet kIndirectKeys({DispatchKey::Conjugate, DispatchKey::Negative,
                                              DispatchKey::ZeroTensor, DispatchKey::Batched,

@@ -1,7 +1,7 @@
 // Moving values into and out of tiled storages.
 //
 // A conversion is an `aten::copy_`, so autograd, version counters and PyTorch's modes need to know
-// nothing of formats.
+// nothing of tilings.
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -10,7 +10,7 @@
 
 namespace dipu::backend {
 
-// Whether the two differ in nothing but format, or have the same tiling. One at least is tiled.
+// Whether the two differ in nothing but that one is tiled, or have the same tiling.
 bool is_conversion(const at::Tensor& to, const at::Tensor& from);
 
 // The kernel of such a `copy_`, below autograd.

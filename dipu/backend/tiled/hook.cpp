@@ -8,27 +8,15 @@
 #include "dipu/backend/base/identity.h"
 #include "dipu/backend/dispatch/table.h"
 #include "dipu/backend/tiled/conversion.h"
-#include "dipu/backend/tiled/logical_values.h"
 #include "dipu/backend/tiled/tiled_tensor.h"
 #include "dipu/backend/tiled/treatment.h"
-#include "dipu/backend/tiled/views.h"
 
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
-using c10::DispatchKey;
-using c10::DispatchKeySet;
-using c10::IValue;
-using torch::jit::Stack;
-
 DispatchKeySet below_hook(DispatchKeySet keys) {
   return keys &
          DispatchKeySet(DispatchKeySet::FULL_AFTER, keys.has(kTiledKey) ? kTiledKey : kLowTiledKey);
-}
-
-c10::ArrayRef<IValue> arguments_of(const c10::OperatorHandle& op, const Stack& stack) {
-  return torch::jit::last(stack, op.schema().arguments().size());
 }
 
 // Whether no autocast, mode, tracer, transform or unusual kind of tensor has a part in the call.
@@ -39,7 +27,7 @@ bool is_plain_call(DispatchKeySet below) {
   return has_only(below, kPlain);
 }
 
-// `clone` and `to` preserve the memory format, and so keep a tiled one wherever it can exist.
+// `clone` and `to` preserve the memory format, and so keep a tiling wherever it can exist.
 bool try_copy_tiled(const c10::OperatorHandle& op, Stack& stack) {
   const c10::ArrayRef<IValue> arguments = arguments_of(op, stack);
   const auto option = [&](const char* name, const auto& otherwise) {

@@ -1,4 +1,3 @@
-#include "dipu/backend/tiled/logical_values.h"
 
 #include <ATen/ops/empty.h>
 #include <c10/core/GradMode.h>
@@ -7,12 +6,9 @@
 
 #include "dipu/backend/base/arguments.h"
 #include "dipu/backend/tiled/treatment.h"
-#include "dipu/backend/tiled/views.h"
 
 namespace dipu::backend {
 namespace {
-
-using at::Tensor;
 
 struct StandIn {
   Tensor tiled;

@@ -4,6 +4,7 @@
 
 #include "dipu/backend/base/identity.h"
 #include "dipu/backend/memory/allocator_bridge.h"
+#include "dipu/backend/memory/storage.h"
 #include "dipu/core/support/text.h"
 
 namespace dipu::backend {
@@ -37,14 +38,6 @@ c10::Storage tiled_storage(Tiling tiling, c10::DataPtr memory) {
   return {c10::make_intrusive<TiledStorage>(std::move(tiling), std::move(memory), device_memory())};
 }
 
-at::Tensor contiguous_over(c10::Storage storage, c10::ScalarType dtype, c10::IntArrayRef sizes) {
-  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), dense_keys(),
-                                                               c10::scalarTypeToTypeMeta(dtype));
-  tensor.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
-  match_key_to_storage(tensor);
-  return tensor;
-}
-
 }  // namespace
 
 bool can_tile(DipuFormat format, c10::IntArrayRef sizes, c10::ScalarType dtype,
@@ -69,7 +62,10 @@ at::Tensor empty_tiled(DipuFormat format, c10::IntArrayRef sizes, c10::ScalarTyp
                 ": ", reason.what(), ". Leave it in ND, which every device and op takes.");
   }
   c10::DataPtr memory = allocate_on(stream, tiling.bytes);
-  return contiguous_over(tiled_storage(std::move(tiling), std::move(memory)), dtype, sizes);
+  at::Tensor tensor =
+      contiguous_over(tiled_storage(std::move(tiling), std::move(memory)), dtype, sizes);
+  match_key_to_storage(tensor);
+  return tensor;
 }
 
 c10::Storage adopt_tiles(const c10::Storage& tiles, DipuFormat format, c10::IntArrayRef sizes,

@@ -1,6 +1,5 @@
 #include "dipu/backend/tiled/treatment.h"
 
-#include <algorithm>
 #include <string_view>
 #include <unordered_map>
 
@@ -59,10 +58,6 @@ Table particular_treatments() {
   return table;
 }
 
-bool has_out_argument(const c10::FunctionSchema& schema) {
-  return std::ranges::any_of(schema.arguments(), &c10::Argument::is_out);
-}
-
 }  // namespace
 
 Treatment treatment_of(const c10::FunctionSchema& schema) {
@@ -71,7 +66,7 @@ Treatment treatment_of(const c10::FunctionSchema& schema) {
   const std::string_view name = schema.name();
   if (name.starts_with(kAten)) {
     const auto found = table->find(name.substr(kAten.size()));
-    if (found != table->end() && !has_out_argument(schema)) return found->second;
+    if (found != table->end() && !has_out_arguments(schema)) return found->second;
   } else if (name.substr(0, name.find("::")).find("c10d") != std::string_view::npos) {
     return kBookkeeping;  // The process group converts, as it may write after the op has returned.
   }

@@ -1,5 +1,3 @@
-#include "dipu/backend/tiled/views.h"
-
 #include <ATen/ops/set_ops.h>
 #include <c10/core/Contiguity.h>
 #include <c10/util/ScopeExit.h>
@@ -9,11 +7,10 @@
 
 #include "dipu/backend/base/arguments.h"
 #include "dipu/backend/tiled/tiled_tensor.h"
+#include "dipu/backend/tiled/treatment.h"
 
 namespace dipu::backend {
 namespace {
-
-using at::Tensor;
 
 // The op that the program called, while it decomposes into others.
 thread_local const c10::OperatorHandle* outermost_view = nullptr;

@@ -1,4 +1,4 @@
-#include "dipu/backend/memory/replay.h"
+#include "dipu/backend/memory/simulation.h"
 
 #include <algorithm>
 #include <chrono>
@@ -63,8 +63,8 @@ template <typename AfterCall>
   return Clock::now() - start;
 }
 
-ReplayResult first_pass(const Trace& trace, Stage& stage) {
-  ReplayResult result;
+SimulationResult first_pass(const Trace& trace, Stage& stage) {
+  SimulationResult result;
   const size_t stride = (trace.calls.size() / kTimelineSamples) + 1;
   std::vector<uint64_t> sizes(trace.slots);
   uint64_t requested = 0;
@@ -72,7 +72,7 @@ ReplayResult first_pass(const Trace& trace, Stage& stage) {
   run_pass(trace, *device_memory(), [&](const Trace::Call& call) {
     requested += call.bytes - std::exchange(sizes[call.slot], call.bytes);
     if (done % stride == 0) result.timeline.emplace_back();
-    ReplayResult::Sample& sample = result.timeline.back();
+    SimulationResult::Sample& sample = result.timeline.back();
     sample = {++done, std::max(sample.requested_bytes, requested),
               std::max(sample.reserved_bytes, stage.counts().held_bytes)};
   });
@@ -90,11 +90,11 @@ ReplayResult first_pass(const Trace& trace, Stage& stage) {
 
 }  // namespace
 
-ReplayResult replay(const Trace& trace, AllocatorConfig config, uint64_t device_bytes,
-                    const std::function<void()>& between_passes) {
+SimulationResult simulate(const Trace& trace, AllocatorConfig config, uint64_t device_bytes,
+                          const std::function<void()>& between_passes) {
   config.frees_wait = trace.device.frees_wait;
   Stage stage(config, device_bytes, trace.device.paging);
-  ReplayResult result = first_pass(trace, stage);
+  SimulationResult result = first_pass(trace, stage);
   const auto pass = [&] {
     between_passes();
     return run_pass(trace, *device_memory(), [](const Trace::Call& /*call*/) {});

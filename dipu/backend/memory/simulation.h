@@ -8,7 +8,7 @@
 
 namespace dipu::backend {
 
-struct ReplayResult {
+struct SimulationResult {
   // The most that was requested and reserved in the stretch of the first pass that ends at `call`.
   struct Sample {
     size_t call = 0;
@@ -31,7 +31,7 @@ struct ReplayResult {
 // Runs the trace through the c10::Allocator that tensors use, over an address-only device that is
 // like the trace's. That becomes the process's vendor, so no other may have been chosen.
 // `between_passes` may throw. Raises torch.OutOfMemoryError if the trace does not fit.
-ReplayResult replay(const Trace& trace, AllocatorConfig config, uint64_t device_bytes,
-                    const std::function<void()>& between_passes);
+SimulationResult simulate(const Trace& trace, AllocatorConfig config, uint64_t device_bytes,
+                          const std::function<void()>& between_passes);
 
 }  // namespace dipu::backend

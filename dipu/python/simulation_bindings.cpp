@@ -1,4 +1,4 @@
-#include "dipu/backend/memory/replay.h"
+#include "dipu/backend/memory/simulation.h"
 #include "dipu/core/memory/process_allocators.h"
 #include "dipu/core/settings/settings.h"
 #include "dipu/core/support/text.h"
@@ -10,17 +10,18 @@ namespace {
 using namespace py::literals;
 
 // The environment gives the tuning variables, and TORCH's options unless `options` does.
-py::dict replay(const Trace& trace, const std::string& algorithm,
-                const std::optional<std::string>& options, uint64_t device_bytes) {
+py::dict simulate(const Trace& trace, const std::string& algorithm,
+                  const std::optional<std::string>& options, uint64_t device_bytes) {
   AllocatorConfig config = device_config();
   const Setting choice{
       .name = "algorithm", .type = SettingType::kChoice, .choices = "TORCH, BF, BS, RAW"};
   config.algorithm = static_cast<Algorithm>(parse_setting(choice, algorithm).number);
   if (options) config.options = parse_allocator_options(*options, "the options");
 
-  const backend::ReplayResult result = backend::replay(trace, std::move(config), device_bytes, [] {
-    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-  });
+  const backend::SimulationResult result =
+      backend::simulate(trace, std::move(config), device_bytes, [] {
+        if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+      });
   py::list timeline;
   for (const auto& [call, requested, reserved] : result.timeline) {
     timeline.append(py::make_tuple(call, requested, reserved));
@@ -43,7 +44,7 @@ py::list refusals_of(const Trace& trace) {
 
 }  // namespace
 
-void bind_replay(py::module_& module) {
+void bind_simulation(py::module_& module) {
   py::class_<Trace>(module, "Trace")
       .def(py::init(&parse_trace))
       .def_readonly("peak_requested_bytes", &Trace::peak_requested_bytes)
@@ -54,7 +55,7 @@ void bind_replay(py::module_& module) {
                              [](const Trace& trace) { return trace.device.paging_name(); })
       .def_property_readonly("refusals", refusals_of)
       .def("__len__", [](const Trace& trace) { return trace.calls.size(); });
-  module.def("replay", replay);
+  module.def("simulate", simulate);
   module.def("parse_bytes", [](std::string_view text) { return parse_bytes(trim(text)); });
   module.def("format_bytes", format_bytes);
 }
