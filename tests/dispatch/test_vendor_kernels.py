@@ -106,6 +106,14 @@ def test_failure_reaches_python_and_leaks_nothing(flaw, error, message, monkeypa
     assert torch.cuda.memory_allocated() == before
 
 
+def test_list_op_with_two_kernels_keeps_its_gradient():
+    x = numbers(3).requires_grad_()
+    y = x.clone()
+    assert routed(lambda: torch._foreach_neg_([y]))[1] == [("kernel", "_foreach_neg_")]
+    y.sum().backward()
+    assert (y.tolist(), x.grad.tolist()) == ([0, -1, -2], [-1, -1, -1])
+
+
 def test_composite_runs_whole_and_its_backward_gets_the_state():
     x, gradient = numbers(3).requires_grad_(), numbers(3)
     y, forward = routed(x.square)

@@ -372,6 +372,20 @@ def test_bad_arguments_raise_at_capture_and_leave_it_usable():
     assert y.sum().item() == 12
 
 
+def test_kernel_does_not_run_a_call_that_cannot_be_recorded():
+    x, gradient = torch.ones(2, 3, device="cuda")
+    options = {"weight_decay": 0.0, "momentum": 0.0, "lr": 1.0, "dampening": 0.0}
+    flags = dict.fromkeys(("nesterov", "maximize", "is_first_step"), False)
+
+    def work():
+        with pytest.raises(RuntimeError, match="same device"):
+            torch._fused_sgd_([x], [gradient], [], grad_scale=torch.ones(1), **options, **flags)
+        return x + 1
+
+    captured(work)
+    assert x.tolist() == [1, 1, 1]
+
+
 def test_graph_that_is_dropped_during_its_capture():
     with cuda.stream(cuda.Stream()):
         graph = cuda.CUDAGraph()

@@ -77,6 +77,14 @@ def test_kernels_from_cuda_sources_give_way():
         torch.ops.on_nvidia.only(x)
 
 
+def test_view_from_cuda_sources_is_not_taken_for_an_op_in_place():
+    LIBRARY.define("tail(Tensor(a) x) -> Tensor(a)", "")
+    for key in ("CUDA", "CPU"):
+        LIBRARY.impl("tail", key, lambda x: x[1:])
+    x = torch.arange(3.0, device="cuda")
+    assert torch.ops.on_nvidia.tail(x).tolist() == [1, 2]
+
+
 def test_triton_kernels_refuse():
     triton = pytest.importorskip("triton", reason="Only the CUDA wheel brings Triton.")
 
