@@ -135,7 +135,9 @@ def _simulate(
             _complain(f"{path} does not fit in {size} under {setup}. The run itself showed that.")
             continue
         try:
-            results[setup] = _C.simulate(recorded.trace, setup.algorithm, setup.options, device_bytes)
+            results[setup] = _C.simulate(
+                recorded.trace, setup.algorithm, setup.options, device_bytes
+            )
         except torch.OutOfMemoryError as error:
             cause = " ".join(str(error).splitlines()[:2])
             _complain(f"{path} does not fit in {size} under {setup}. {cause}")
