@@ -74,12 +74,12 @@ def test_the_table_says_what_then_runs(op):
     assert (f"aten::{op}" in report) == (kinds(f"{op}.default")[0] == "fallback")
 
 
-@under(HOST.but(DIPU_FORCE_FALLBACK_OPS_LIST="exp,softmax.int", DIPU_AUTOCOMPARE_OPS_LIST="tanh"))
+@under(HOST.but(DIPU_FORCE_FALLBACK_OPS_LIST="exp,softmax.int", DIPU_AUTOCOMPARE_OPS_LIST="neg"))
 def test_the_op_lists_show_as_reasons():
     (step,) = dense("exp.default")["aten::exp"]
     assert step["step"] == "fallback" and "DIPU_FORCE_FALLBACK_OPS_LIST" in step["reason"]
     assert "forced" in dense("softmax.int")["aten::softmax.int"][0]["details"]
-    assert "compared" in dense("tanh.default")["aten::tanh"][0]["details"]
+    assert "compared" in dense("neg.default")["aten::neg"][0]["details"]
 
 
 def test_every_op_has_a_row_that_ends_in_a_step_that_cannot_decline():
