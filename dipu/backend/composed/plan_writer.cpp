@@ -9,11 +9,6 @@
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
-using c10::DispatchKey;
-using c10::IValue;
-using torch::jit::Stack;
-
 // PyTorch registers nothing for this key, and no tensor has it. It lies above autograd's.
 constexpr DispatchKey kWritingKey = DispatchKey::DeferredInit;
 
