@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 import torch_dipu
 from tests.composed.support import ASCEND, BASIC, judged
-from tests.support.set_ups import slow, under
+from tests.support.set_ups import exhaustive, slow, under
 
 pytestmark = under(BASIC, slow(ASCEND))
 
@@ -34,7 +34,7 @@ SIZES = [
     math.inf,
 ]
 AWKWARD = [math.nan, *(sign * size for size in map(float, SIZES) for sign in (1, -1))]
-FLOATS = [torch.float32, slow(torch.float16), slow(torch.bfloat16)]
+FLOATS = [torch.float32, slow(torch.float16), exhaustive(torch.bfloat16)]
 UNARY = {
     name: getattr(torch, name)
     for name in [
@@ -48,6 +48,7 @@ UNARY = {
         "logit",
         "erfinv",
         "digamma",
+        "lgamma",
         "i0",
         "ceil",
         "trunc",
@@ -249,6 +250,19 @@ def test_lerp_is_exact_near_both_ends():
 def test_a_wrong_call_raises(call):
     with pytest.raises(RuntimeError):
         call(torch.ones(3, device="cuda"))
+
+
+def test_a_tensor_of_rank_0_beside_a_free_number():
+    x = torch.tensor(0.2, device="cuda")
+    with judged():
+        F.threshold(x, 0.3, 7), x.logit(0.3)
+
+
+def test_out_may_have_another_dtype_or_be_an_input():
+    x = torch.tensor([7.5, -3.25], device="cuda")
+    with judged():
+        torch.mul(x, x, out=x.half())
+        torch.floor_divide(x, x.flip(0), out=x)
 
 
 def test_equal():
