@@ -143,6 +143,7 @@ void bind_compose(py::module_& module) {
     backend::find_op("dipu::calculate").value().callBoxed(stack);
     return stack.back().toTensor();
   });
+  module.def("has_kernel_for", backend::has_kernel_for);
   module.def("may_give_up_recipe", [] { return backend::this_composition.may_give_up; });
   module.def("keep_recipe", [] { backend::this_composition.may_give_up = false; });
   module.def("forget_plans", backend::forget_plans);

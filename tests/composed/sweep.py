@@ -50,6 +50,8 @@ def check_entry(op, dtype, most_samples):
     from tests.composed.checking import Checking
     from tests.opinfo.op_cases import samples_of
 
+    # As on CUDA, a bad index loses an asynchronous device for good.
+    with_errors = os.environ["DIPU_VENDOR"] != "ascend"
     torch.manual_seed(0)
     random.seed(0)
     has_gradients = op.supports_autograd and dtype in op.supported_backward_dtypes("cuda")
@@ -60,10 +62,12 @@ def check_entry(op, dtype, most_samples):
         warnings.simplefilter("ignore")
         for run in runs:
             run()
-    if dtype == torch.float32 and op.error_inputs_func is not None:
+    if with_errors and dtype == torch.float32 and op.error_inputs_func is not None:
         runs = []
         for error in op.error_inputs_func(op, "cpu"):
-            with contextlib.suppress(RuntimeError):  # Not every wrong tensor can be copied.
+            with contextlib.suppress(
+                RuntimeError, AttributeError
+            ):  # Not every wrong tensor can be copied.
                 runs.append(_run(op, error.sample_input, with_gradients=False))
         with warnings.catch_warnings(), Checking() as errors:
             warnings.simplefilter("ignore")

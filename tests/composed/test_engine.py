@@ -130,6 +130,7 @@ def test_results_have_cudas_strides_and_memory_of_their_own():
         (lambda x: x[:1].expand(2, 3).neg_(), RuntimeError, "single memory location"),
         (lambda x: x @ x.t().double(), RuntimeError, "same dtype"),
         (lambda x: x + torch.ones(2, 3), RuntimeError, "same device"),
+        (lambda x: torch.neg(x, out=x.double()), RuntimeError, "dtype"),
         (lambda x: x.softmax(4), IndexError, "out of range"),
     ],
 )

@@ -38,6 +38,7 @@ class Judging(TorchDispatchMode):
 
     def __init__(self):
         super().__init__()
+        torch.cuda.init()  # It makes the generators.
         self.judged = 0
         self.failures = []
 

@@ -13,7 +13,7 @@ from torch._ops import OpOverload
 from torch_dipu import _C
 from torch_dipu._compose import forms, recipes
 from torch_dipu._compose.book import NARROW, NOT_COVERED, REAL, Recipe, recipes_of, require
-from torch_dipu._compose.mending import casting_recipes, mending_recipes
+from torch_dipu._compose.mending import call, casting_recipes, mending_recipes
 
 for _module in pkgutil.iter_modules(recipes.__path__):
     importlib.import_module(f"{recipes.__name__}.{_module.name}")
@@ -178,6 +178,26 @@ def _is_indexed_by_mask(op: OpOverload, arguments: list[Any]) -> bool:
     return any(each.dtype in (torch.bool, torch.uint8) for each in indices)
 
 
+def _refuses_to_cast(op: OpOverload, arguments: list[Any], model: Tensor) -> bool:
+    """Some elementwise ops, such as `neg`, want `out` to have the result's dtype. The CPU's kernel
+    says so for tensors without elements too."""
+    pairs = zip(arguments, op._schema.arguments, strict=True)
+    targets = [value for value, argument in pairs if argument.is_write]
+    if torch.Tag.pointwise not in op.tags or all(each.dtype == model.dtype for each in targets):
+        return False
+
+    def emptied(value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return value
+        return torch.zeros([0] * min(value.dim(), 1), dtype=value.dtype)
+
+    try:
+        call(op, [emptied(each) for each in arguments])
+    except (RuntimeError, TypeError) as error:
+        return not isinstance(error, NotImplementedError)
+    return False
+
+
 def attempts_for(
     name: str,
     has_kernel: bool,
@@ -211,6 +231,8 @@ def attempts_for(
             if written_for.has_kernel_for_dispatch_key(_STRUCTURED):
                 raise
             refusals[name] = f"Its meta function refused the call: {error}"
+            return None
+        if is_modelled and models and _refuses_to_cast(op, arguments, models[0]):
             return None
         given = with_numbers if recipe.takes_numbers else arguments
         attempts.append(Attempt(op, written_for, recipe, given, models if is_modelled else None))

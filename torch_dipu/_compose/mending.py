@@ -1,4 +1,4 @@
-"""Recipes for a call that the vendor's kernel has declined: the same op, on tensors that it takes."""
+"""Recipes for a call that the vendor's kernel declined: the same op, on tensors that it takes."""
 
 import functools
 from collections.abc import Callable

@@ -1,7 +1,6 @@
 """Index arithmetic that recipes share. None of it divides integers, which some chips cannot."""
 
 import contextlib
-import functools
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -118,18 +117,12 @@ def segments_of(ends: Tensor, length: int) -> Tensor:
     return tally(ends.long(), length + 1, ends.dim() - 1)[..., :length].cumsum(-1)
 
 
-@functools.cache
-def _has_kernel_for_index_put() -> bool:
-    routes = (row for row in _C.routes() if row["op"] == "aten::_index_put_impl_")
-    return any(step["step"] == "kernel" for row in routes for step in row["steps"])
-
-
 def write(table: Tensor, dim: int, index: Tensor, values: Tensor, adds: bool = False) -> None:
     """`scatter_` or `scatter_add_`. A vendor's kernels for those make a new table, so whole slices
     go to its kernel for `table[index] = values`, if it has one."""
     column, size = unrepeated(index, dim), table.shape[dim]
     are_slices = index.numel() > 0 and column.numel() == index.shape[dim]
-    if are_slices and table.dtype in REAL and _has_kernel_for_index_put():
+    if are_slices and table.dtype in REAL and _C.has_kernel_for("aten::_index_put_impl_"):
         column = column.reshape(-1)
         column = column.masked_fill(column < 0, size)  # It must not count from the end.
         torch.ops.aten._index_put_impl_(table, [*[None] * dim, column], values, adds)

@@ -197,7 +197,10 @@ bool KernelCall::run(Function function, const c10::OperatorHandle& op) {
   if (status == DIPU_OK || status == DIPU_UNSUPPORTED) return status == DIPU_OK;
   if (failure_) std::rethrow_exception(failure_);
   try {
-    vendor().fail(concat("run ", op.operator_name()).c_str(), status, error);
+    const c10::OperatorHandle* whole = this_composition.op;
+    const std::string context =
+        whole != nullptr ? concat(", a part of ", whole->operator_name()) : "";
+    vendor().fail(concat("run ", op.operator_name(), context).c_str(), status, error);
   } catch (const OutOfMemory& lack) {
     C10_THROW_ERROR(OutOfMemoryError, lack.what());
   }
