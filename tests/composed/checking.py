@@ -12,6 +12,9 @@ from torch_dipu._conform.exact import REFUSALS, is_judged
 from torch_dipu._conform.trees import described, leaves_of, map_tensors, tensors_of
 
 
+_BREAK_TIES_FREELY = (torch.ops.aten.kthvalue, torch.ops.aten.mode, torch.ops.aten.topk)
+
+
 def _copied(arguments):
     """With the same geometry and aliasing, and so with the same signature."""
     storages = {}
@@ -63,7 +66,6 @@ class Checking(Judging):
 
     def __init__(self):
         super().__init__()
-        torch.cuda.init()  # Until then there are no generators.
         self.checked = 0
         self.fallbacks = {}
 
@@ -90,6 +92,8 @@ class Checking(Judging):
         self.checked += 1
         if not report.composed:
             return op(*args, **arguments[1])
+        if op.overloadpacket in _BREAK_TIES_FREELY and not isinstance(expected, Exception):
+            return self._with_tied_places(op, arguments, expected[0])
         if isinstance(expected, Exception):
             if "not implemented for" not in str(expected):
                 self._fail(op, arguments, f"it gave a result, and the fallback raises {expected!r}")
@@ -108,6 +112,23 @@ class Checking(Judging):
             for written, wanted in zip(tensors if first[1] else [], expected[1], strict=False):
                 if not is_judged(written) and not self._are_close(written, wanted):
                     self._fail(op, arguments, "it wrote other values than the fallback")
+        return result
+
+    def _with_tied_places(self, op, arguments, expected):
+        """Any place that holds the right value is right."""
+        values, places = result = op(*arguments[0], **arguments[1])
+        names = [each.name for each in op._schema.arguments]
+        named = dict(zip(names, arguments[0], strict=False)) | arguments[1]
+        source, dim, wanted = named["self"].cpu(), named.get("dim", -1), expected[0].cpu()
+        got, places = values.cpu(), places.cpu()
+        if places.dim() < source.dim():
+            places = places.unsqueeze(dim)
+        is_held = self._are_close(source.gather(dim, places).view(got.shape), got)
+        if not named.get("sorted", True):
+            got, wanted = got.sort(dim).values, wanted.sort(dim).values
+        are_distinct = places.dim() == 0 or places.sort(dim).values.diff(dim=dim).all()
+        if not (is_held and are_distinct and self._are_close(got, wanted)):
+            self._fail(op, arguments, "its values or their places are wrong")
         return result
 
     def _differences(self, result, first, expected, is_random, meta_strides):

@@ -47,7 +47,9 @@ def tensors_in(values: Sequence[Any]) -> Iterator[Tensor]:
 
 
 def _bytes_of(tensor: Tensor) -> range:
-    span = 1 + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    span = 1 + sum(
+        (size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True)
+    )
     start = int(tensor.storage_offset()) * tensor.itemsize
     return range(start, start + span * tensor.itemsize)
 
@@ -73,18 +75,20 @@ def is_gapless(tensor: Tensor) -> bool:
 
 
 def repeats_elements(tensor: Tensor) -> bool:
-    return any(size > 1 and step == 0 for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return any(
+        size > 1 and step == 0 for size, step in zip(tensor.shape, tensor.stride(), strict=True)
+    )
 
 
 def is_usual_target(target: Tensor, inputs: Sequence[Any], is_elementwise: bool) -> bool:
     """False where PyTorch may refuse to write it, for how it lies in memory."""
     if repeats_elements(target):
         return False
-    for read in tensors_in(inputs):
-        if may_overlap(target, read) and is_gapless(target) and is_gapless(read):
-            if not (is_elementwise and are_same_elements(target, read)):
-                return False
-    return True
+    overlapping = [each for each in tensors_in(inputs) if may_overlap(target, each)]
+    return not is_gapless(target) or all(
+        not is_gapless(read) or (is_elementwise and are_same_elements(target, read))
+        for read in overlapping
+    )
 
 
 def new_like(model: Tensor, device: torch.device) -> Tensor:
@@ -95,7 +99,7 @@ def new_like(model: Tensor, device: torch.device) -> Tensor:
 
 
 def settled(result: Tensor, model: Tensor, taken: Sequence[Tensor], device: torch.device) -> Tensor:
-    """`result`, with the model's dtype and strides, in memory that it shares with none of `taken`."""
+    """`result`, with the model's dtype and strides, sharing no memory with `taken`."""
     if result.shape != model.shape:
         raise AssertionError(f"a recipe gave the shape {result.shape} for {model.shape}")
     is_its_own = (

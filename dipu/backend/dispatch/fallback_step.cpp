@@ -45,7 +45,7 @@ class FallbackStep final : public Step {
 
   [[nodiscard]] std::optional<torch::CppFunction> typed_entry(const Route& route) const override {
     if (!route.is_dense() || as_typed_fallback() == nullptr) return std::nullopt;
-    if (!is_pytorchs_own(route.op)) return std::nullopt;  // Its library chooses the C++ signature.
+    if (!is_routed(route.op)) return std::nullopt;  // Its library chooses the C++ signature.
     return make_typed_entry(route, nullptr);
   }
 
