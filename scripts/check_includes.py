@@ -37,7 +37,9 @@ def _may_include(folder: str, other: str) -> bool:
         return True
     if vendor := _vendor_of(folder):
         return other in VENDORS or _vendor_of(other) == vendor
-    return any(folder in each and other in each[: each.index(folder)] for each in (RUNTIME, VENDORS))
+    return any(
+        folder in each and other in each[: each.index(folder)] for each in (RUNTIME, VENDORS)
+    )
 
 
 def faults(root: Path) -> Iterator[str]:

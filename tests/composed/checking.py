@@ -11,7 +11,6 @@ from torch_dipu._compose.attempts import refusals
 from torch_dipu._conform.exact import REFUSALS, is_judged
 from torch_dipu._conform.trees import described, leaves_of, map_tensors, tensors_of
 
-
 _BREAK_TIES_FREELY = (torch.ops.aten.kthvalue, torch.ops.aten.mode, torch.ops.aten.topk)
 
 

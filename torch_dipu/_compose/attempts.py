@@ -114,7 +114,7 @@ class Attempt:
             if isinstance(result, Tensor) and model is not None:
                 if self.models is not None:
                     result = forms.settled(result, model, taken, self._device())
-                elif any(torch._C._is_alias_of(result, each) for each in taken):
+                elif any(forms.share_storage(result, each) for each in taken):
                     result = result.clone()
                 taken.append(result)
             settled.append(None if model is None else result)
@@ -137,7 +137,7 @@ class Attempt:
             require(casts or target.dtype == model.dtype, "this dtype of `out`")
             if target.shape != model.shape:
                 is_read = any(
-                    torch._C._is_alias_of(target, each) for each in forms.tensors_in(inputs)
+                    forms.share_storage(target, each) for each in forms.tensors_in(inputs)
                 )
                 require(not is_in_place and target.numel() == 0 and not is_read, "resizing `out`")
                 target.resize_(model.shape).as_strided_(model.shape, model.stride())

@@ -69,7 +69,9 @@ def binary(code: int, x: Tensor | Number, y: Tensor | Number, out: Tensor) -> Te
     return out
 
 
-def compare(code: int, x: Tensor | Number, y: Tensor | Number, dtype: torch.dtype, out: Tensor) -> Tensor:
+def compare(
+    code: int, x: Tensor | Number, y: Tensor | Number, dtype: torch.dtype, out: Tensor
+) -> Tensor:
     _kernels.compare(code, operand(x, dtype, out), _second(y, dtype, out), out)
     return out
 

@@ -76,6 +76,6 @@ def recipes_of(op: OpOverload) -> list[Recipe]:
 
 
 def require(condition: object, what: str = "such a call") -> None:
-    """Gives the recipe up unless `condition` holds. The fallback raises the errors of wrong calls."""
+    """Gives the recipe up unless `condition` holds. The fallback raises for a wrong call."""
     if not condition:
         raise NotImplementedError(f"{NOT_COVERED} {what}.")

@@ -18,7 +18,9 @@ def _decompose(op: OpOverload, *arguments: Any) -> Any:
 
 
 def take_from_pytorch(*ops: OpOverload | OpOverloadPacket, **options: Any) -> None:
-    """Like `recipe`. Many end in `prims`, which call ATen's ops, so check that none calls its own."""
+    """Like `recipe`. Many end in `prims`, which call ATen: check that none calls its own op."""
     for op in ops:
         overload = op.default if isinstance(op, OpOverloadPacket) else op
-        recipe(op, source="PyTorch's decomposition", **options)(functools.partial(_decompose, overload))
+        recipe(op, source="PyTorch's decomposition", **options)(
+            functools.partial(_decompose, overload)
+        )

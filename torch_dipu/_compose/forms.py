@@ -54,8 +54,12 @@ def _bytes_of(tensor: Tensor) -> range:
     return range(start, start + span * tensor.itemsize)
 
 
+def share_storage(one: Tensor, other: Tensor) -> bool:
+    return torch._C._is_alias_of(one, other)  # type: ignore[attr-defined]
+
+
 def may_overlap(one: Tensor, other: Tensor) -> bool:
-    if not torch._C._is_alias_of(one, other) or one.numel() == 0 or other.numel() == 0:
+    if not share_storage(one, other) or one.numel() == 0 or other.numel() == 0:
         return False
     first, second = _bytes_of(one), _bytes_of(other)
     return first.start < second.stop and second.start < first.stop
@@ -106,7 +110,7 @@ def settled(result: Tensor, model: Tensor, taken: Sequence[Tensor], device: torc
         not result.is_cpu
         and result.storage_offset() == 0
         and result.untyped_storage().nbytes() == result.numel() * result.itemsize
-        and not any(torch._C._is_alias_of(result, each) for each in taken)
+        and not any(share_storage(result, each) for each in taken)
     )
     if is_its_own and result.dtype == model.dtype and is_laid_out_alike(result, model):
         return result.as_strided(model.shape, model.stride())

@@ -46,7 +46,7 @@ for _op, _code, _dtypes in [
     (aten.round, Unary.RINT, FLOATS),
 ]:
     _elementwise(_op)(functools.partial(_unary, _code, _dtypes))
-for _op, _binary_code, _dtypes in [
+for _overload, _binary_code, _dtypes in [
     (aten.mul.Tensor, Binary.MUL, REAL),
     (aten.div.Tensor, Binary.DIV, FLOATS),
     (aten.maximum, Binary.MAX, REAL),
@@ -61,7 +61,7 @@ for _op, _binary_code, _dtypes in [
     (aten.bitwise_left_shift.Tensor, Binary.SHIFT_LEFT, INTEGERS),
     (aten.bitwise_right_shift.Tensor, Binary.SHIFT_RIGHT, INTEGERS),
 ]:
-    _elementwise(_op)(functools.partial(_binary, _binary_code, _dtypes))
+    _elementwise(_overload)(functools.partial(_binary, _binary_code, _dtypes))
 for _relation in Compare:
     _packet = getattr(aten, _relation.name.lower())
     _elementwise(_packet.Tensor, _packet.Scalar)(functools.partial(_compare, _relation))
