@@ -33,7 +33,7 @@ def _run(op, sample, with_gradients):
 
     def run():
         # `Checking` has compared each op's error with the fallback's.
-        with contextlib.suppress(*REFUSALS, AssertionError):
+        with contextlib.suppress(*REFUSALS, AssertionError, AttributeError):
             result = op.op(*args, **kwargs)
             if with_gradients:
                 gradients(sample.output_process_fn_grad(result), (args, kwargs))
@@ -65,9 +65,7 @@ def check_entry(op, dtype, most_samples):
     if with_errors and dtype == torch.float32 and op.error_inputs_func is not None:
         runs = []
         for error in op.error_inputs_func(op, "cpu"):
-            with contextlib.suppress(
-                RuntimeError, AttributeError
-            ):  # Not every wrong tensor can be copied.
+            with contextlib.suppress(RuntimeError):  # Not every wrong tensor can be copied.
                 runs.append(_run(op, error.sample_input, with_gradients=False))
         with warnings.catch_warnings(), Checking() as errors:
             warnings.simplefilter("ignore")
@@ -101,9 +99,8 @@ def sweep(pattern, dtypes, most_samples, part=(0, 1)):
             ):
                 fell_back[name] = bool(checking.fallbacks)
     stayed = len(fell_back) - sum(fell_back.values())
-    print(
-        f"{stayed} of {len(fell_back)} float32 entries stay on the device, with {len(failures)} failures."
-    )
+    print(f"{stayed} of {len(fell_back)} float32 entries stay on the device.")
+    print(f"There are {len(failures)} failures.")
     return failures, fell_back
 
 

@@ -6,6 +6,7 @@ gradients. They call the side that the windows slide over the *image*, and the o
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -40,7 +41,8 @@ def _pieces_of(features: Tensor, image_size: int, weight: Tensor, groups: int) -
 def _as_matrices(x: Tensor, piece: Piece, groups: int, dtype: torch.dtype) -> Tensor:
     """Features or windows, as a matrix for each group with a column for each place in the piece."""
     batch, *places = piece
-    part = x[(batch, ..., *places)].movedim(0, -len(piece))
+    index: tuple[Any, ...] = batch, ..., *places
+    part = x[index].movedim(0, -len(piece))
     if part.dtype != dtype:
         part = part.new_empty(part.shape, dtype=dtype).copy_(part)
     return part.reshape(groups, -1, math.prod(part.shape[-len(piece) :]))
