@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import torch_dipu
-from tests.composed.support import BASIC
+from tests.composed.support import BASIC, judged
 from tests.support.set_ups import HOST, slow, under
 from torch_dipu._cli.routes import routes_named
 
@@ -160,6 +160,17 @@ def test_an_op_falls_back_whole_if_a_part_would():
         results = [torch.softmax(on_device, 1) for _ in range(2)]
     assert {op: cost.calls for op, cost in report.items()} == {"aten::_softmax": 2}
     assert_close(results[1].cpu(), torch.softmax(x, 1))
+
+
+@under(BASIC.but(BASIC_IS_PICKY=1))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_basic_kernel_may_insist_on_contiguous_float32(dtype):
+    x = pair(6, 5, dtype=dtype)[1]
+    index = torch.tensor([[4, 0, 1]], device="cuda")
+    with judged():
+        (x.t() @ (x + x[0]).exp())[:, ::2].sort(0).values.cumsum(0).softmax(0).argmax(1)
+        torch.where(x == x[0, 0].item() + 1e-4, x, 0.1)
+        x[::2].scatter_(1, index, x.gather(1, index)).mul_(0.3)
 
 
 @pytest.mark.fresh

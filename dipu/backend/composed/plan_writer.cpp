@@ -102,7 +102,9 @@ void PlanWriter::run_and_write(const c10::OperatorHandle& op, Stack& stack) {
                          slot_of(tensor).value_or(SIZE_MAX) < inputs_->tensors.size();
     });
   }
+  unclaimed_ = call.arguments.allocations;
   op.callBoxed(stack);
+  unclaimed_.clear();
   if (is_seen_outside) this_composition.may_give_up = false;
 
   for (size_t i = first; i < stack.size(); ++i) {
@@ -136,7 +138,7 @@ const TensorSource& PlanWriter::add_slot(const Tensor& tensor, int64_t first_byt
 }
 
 PlannedValues PlanWriter::describe(c10::ArrayRef<IValue> values) {
-  PlannedValues planned{.values = values.vec()};
+  PlannedValues planned{.allocations = std::exchange(unclaimed_, {}), .values = values.vec()};
   const auto source_of = [&](const Tensor& tensor) -> TensorSource {
     if (const auto input = input_slot_of(tensor)) return {.slot = *input};
     std::optional<size_t> place = slot_of(tensor);

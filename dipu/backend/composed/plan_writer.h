@@ -45,6 +45,8 @@ class PlanWriter {
   Plan plan_;
   std::vector<Slot> slots_;
   std::unordered_map<const c10::StorageImpl*, size_t> slot_by_storage_;
+  // Of a call that raised, and that the recipe has gone on without.
+  std::vector<PlannedValues::Allocation> unclaimed_;
   bool reads_values_ = false;
   c10::impl::IncludeDispatchKeyGuard hooked_;
 };

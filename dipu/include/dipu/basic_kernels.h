@@ -2,7 +2,8 @@
  *
  * A vendor lists each like any other DipuKernel, with the schema given here. None is required:
  * each one brings more ops onto the device, and a kernel for an ATen op counts as well. A kernel
- * may decline any call, such as a code or a dtype that the chip lacks.
+ * may decline any call, such as a code or a dtype that the chip lacks. dipu then offers the call
+ * again with contiguous tensors, and with float32 for 16 bits, so only `copy` must take them all.
  *
  * What holds for all of them:
  * - The tensors are on the call's device and have at least one element. Their dtype is one
