@@ -44,6 +44,11 @@ def _attempt(run, op, arguments):
             generator.set_state(state)
 
 
+def _named(op, arguments):
+    names = [each.name for each in op._schema.arguments]
+    return dict(zip(names, arguments[0], strict=False)) | arguments[1]
+
+
 def _bits(tensor):
     on_cpu = tensor.detach().cpu().resolve_conj().contiguous()
     return on_cpu.flatten().view(torch.uint8)
@@ -89,7 +94,8 @@ class Checking(Judging):
             raise first
         self.fallbacks |= {name: refusals.get(name, "no recipe") for name in report}
         self.checked += 1
-        if not report.composed:
+        # Attention's backward draws its dropout again, and the fallback would draw another.
+        if not report.composed or _named(op, arguments).get("dropout_p", 0) > 0:
             return op(*args, **arguments[1])
         if op.overloadpacket in _BREAK_TIES_FREELY and not isinstance(expected, Exception):
             return self._with_tied_places(op, arguments, expected[0])
@@ -116,8 +122,7 @@ class Checking(Judging):
     def _with_tied_places(self, op, arguments, expected):
         """Any place that holds the right value is right."""
         values, places = result = op(*arguments[0], **arguments[1])
-        names = [each.name for each in op._schema.arguments]
-        named = dict(zip(names, arguments[0], strict=False)) | arguments[1]
+        named = _named(op, arguments)
         source, dim, wanted = named["self"].cpu(), named.get("dim", -1), expected[0].cpu()
         got, places = values.cpu(), places.cpu()
         if places.dim() < source.dim():
