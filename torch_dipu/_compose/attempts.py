@@ -132,14 +132,18 @@ class Attempt:
     def _prepare(self, targets: list[Tensor], models: Any, inputs: list[Any]) -> None:
         """Gives up wherever PyTorch might raise or warn, and resizes the empty `out` arguments."""
         is_in_place = len(inputs) == len(self.arguments)
+        # A recipe with no model has run by now, and may have drawn or written running statistics.
+        is_kept = not _C.may_give_up_recipe()
         for target, model in zip(targets, models, strict=False):
-            casts = self._is_elementwise() and torch.can_cast(model.dtype, target.dtype)
+            casts = self._is_elementwise() or (is_kept and model.is_floating_point())
+            casts = casts and torch.can_cast(model.dtype, target.dtype)
             require(casts or target.dtype == model.dtype, "this dtype of `out`")
             if target.shape != model.shape:
                 is_read = any(
                     forms.share_storage(target, each) for each in forms.tensors_in(inputs)
                 )
-                require(not is_in_place and target.numel() == 0 and not is_read, "resizing `out`")
+                may_resize = is_kept or (target.numel() == 0 and not is_read)
+                require(may_resize and not is_in_place, "resizing `out`")
                 target.resize_(model.shape).as_strided_(model.shape, model.stride())
             others = inputs[1:] if is_in_place else inputs
             require(forms.is_usual_target(target, others, self._is_elementwise()), "this overlap")

@@ -65,6 +65,8 @@ def thinned(op, count):
 
 def _unexplained(name, result):
     listed = [each.symptom for each in DIFFERENCES if re.fullmatch(each.cases, name)]
+    if name.startswith("op/normal."):  # PyTorch fails to resize `out` for a tensor of means.
+        listed.append(r"\[out\].* did not raise RuntimeError: .'The size of tensor a")
     faults = [x for x in result.failures if not any(re.search(each, x) for each in listed)][:2]
     faults += [text for x, text in result.mispredictions.items() if x not in FAKE_TENSOR_FAULTS]
     return [f"{name} {fault}" for fault in faults]

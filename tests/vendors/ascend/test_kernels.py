@@ -139,7 +139,7 @@ def test_attention_that_cann_lacks_stays_on_the_device():
 
 
 @pytest.mark.parametrize("refused", ["aclnnBatchNorm", "aclnnBatchNormBackward"])
-def test_either_half_of_batch_norm_may_fall_back(refused):
+def test_either_half_of_batch_norm_may_be_composed(refused):
     def normalize(x):
         output = F.batch_norm(x.requires_grad_(), None, None, training=True)
         return torch.autograd.grad(output, x, x.detach().sin())[0].cpu()
@@ -147,7 +147,8 @@ def test_either_half_of_batch_norm_may_fall_back(refused):
     images = torch.randn(4, 3, 2, 2) * 3
     fail_next(f"{refused}GetWorkspaceSize", 161002)
     got, launches = routed(lambda: normalize(images.cuda()))
-    assert [kind for kind, op in launches if "batch_norm" in op].count("fallback") == 1
+    assert [kind for kind, op in launches if "batch_norm" in op] == ["kernel"]
+    assert "fallback" not in dict(launches)
     torch.testing.assert_close(got, normalize(images))
 
 
@@ -214,10 +215,15 @@ def test_draws_have_their_distribution_and_follow_the_seed(draw, mean, deviation
     assert torch.equal(values(), first)
 
 
-@pytest.mark.parametrize("draw", [lambda x: x.random_(-3, 3), lambda x: x.multinomial(2, True)])
-def test_draws_that_cann_would_bias_fall_back(draw):
-    _, launches = routed(partial(draw, torch.ones(4, device="cuda")))
-    assert launches[-1][0] == "fallback"
+@pytest.mark.parametrize(
+    "draw", [lambda x: x.new_empty(6000).random_(-3, 3) + 3, lambda x: x.multinomial(6000, True)]
+)
+def test_draws_that_cann_would_bias_are_composed(draw):
+    torch.manual_seed(0)
+    with counted_calls() as calls:
+        values, launches = routed(partial(draw, torch.ones(6, device="cuda")))
+    assert "fallback" not in dict(launches) and not calls["aclnnMultinomial"]
+    assert values.cpu().long().bincount().tolist() == pytest.approx([1000] * 6, abs=120)
 
 
 @pytest.mark.parametrize(

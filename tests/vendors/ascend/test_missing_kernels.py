@@ -18,7 +18,7 @@ def test_the_first_910_rounds_nothing_more_than_later_chips():
     assert torch.allclose(pool(x.cuda()).cpu(), pool(x), rtol=1e-6)
 
 
-def test_a_kernel_that_is_missing_or_refuses_falls_back_with_one_notice():
+def test_a_missing_or_refused_kernel_is_composed_or_falls_back_with_one_notice():
     def program():
         x = torch.arange(3.0)
         for _ in range(3):
@@ -33,7 +33,7 @@ def test_a_kernel_that_is_missing_or_refuses_falls_back_with_one_notice():
         program, without=["aclnnExp", "aclnnCosGetWorkspaceSize"]
     ).stderr.splitlines()
     noticed = [line.split()[1] for line in lines if "falls back" in line]
-    assert noticed == ["aten::exp", "aten::cos", "aten::relu", "aten::cumsum"]
+    assert noticed == ["aten::exp", "aten::cos"]
 
 
 @pytest.mark.fresh
