@@ -11,6 +11,8 @@ from torch_dipu._compose.attempts import refusals
 from torch_dipu._conform.exact import REFUSALS, is_judged
 from torch_dipu._conform.trees import described, leaves_of, map_tensors, tensors_of
 
+_BREAK_TIES_FREELY = (torch.ops.aten.kthvalue, torch.ops.aten.mode, torch.ops.aten.topk)
+
 
 def _copied(arguments):
     """With the same geometry and aliasing, and so with the same signature."""
@@ -42,6 +44,11 @@ def _attempt(run, op, arguments):
             generator.set_state(state)
 
 
+def _named(op, arguments):
+    names = [each.name for each in op._schema.arguments]
+    return dict(zip(names, arguments[0], strict=False)) | arguments[1]
+
+
 def _bits(tensor):
     on_cpu = tensor.detach().cpu().resolve_conj().contiguous()
     return on_cpu.flatten().view(torch.uint8)
@@ -63,7 +70,6 @@ class Checking(Judging):
 
     def __init__(self):
         super().__init__()
-        torch.cuda.init()  # Until then there are no generators.
         self.checked = 0
         self.fallbacks = {}
 
@@ -88,8 +94,11 @@ class Checking(Judging):
             raise first
         self.fallbacks |= {name: refusals.get(name, "no recipe") for name in report}
         self.checked += 1
-        if not report.composed:
+        # Attention's backward draws its dropout again, and the fallback would draw another.
+        if not report.composed or _named(op, arguments).get("dropout_p", 0) > 0:
             return op(*args, **arguments[1])
+        if op.overloadpacket in _BREAK_TIES_FREELY and not isinstance(expected, Exception):
+            return self._with_tied_places(op, arguments, expected[0])
         if isinstance(expected, Exception):
             if "not implemented for" not in str(expected):
                 self._fail(op, arguments, f"it gave a result, and the fallback raises {expected!r}")
@@ -108,6 +117,22 @@ class Checking(Judging):
             for written, wanted in zip(tensors if first[1] else [], expected[1], strict=False):
                 if not is_judged(written) and not self._are_close(written, wanted):
                     self._fail(op, arguments, "it wrote other values than the fallback")
+        return result
+
+    def _with_tied_places(self, op, arguments, expected):
+        """Any place that holds the right value is right."""
+        values, places = result = op(*arguments[0], **arguments[1])
+        named = _named(op, arguments)
+        source, dim, wanted = named["self"].cpu(), named.get("dim", -1), expected[0].cpu()
+        got, places = values.cpu(), places.cpu()
+        if places.dim() < source.dim():
+            places = places.unsqueeze(dim)
+        is_held = self._are_close(source.gather(dim, places).view(got.shape), got)
+        if not named.get("sorted", True):
+            got, wanted = got.sort(dim).values, wanted.sort(dim).values
+        are_distinct = places.dim() == 0 or places.sort(dim).values.diff(dim=dim).all()
+        if not (is_held and are_distinct and self._are_close(got, wanted)):
+            self._fail(op, arguments, "its values or their places are wrong")
         return result
 
     def _differences(self, result, first, expected, is_random, meta_strides):

@@ -13,7 +13,7 @@ from torch._ops import OpOverload
 from torch_dipu import _C
 from torch_dipu._compose import forms, recipes
 from torch_dipu._compose.book import NARROW, NOT_COVERED, REAL, Recipe, recipes_of, require
-from torch_dipu._compose.mending import casting_recipes, mending_recipes
+from torch_dipu._compose.mending import call, casting_recipes, mending_recipes
 
 for _module in pkgutil.iter_modules(recipes.__path__):
     importlib.import_module(f"{recipes.__name__}.{_module.name}")
@@ -114,7 +114,7 @@ class Attempt:
             if isinstance(result, Tensor) and model is not None:
                 if self.models is not None:
                     result = forms.settled(result, model, taken, self._device())
-                elif any(torch._C._is_alias_of(result, each) for each in taken):
+                elif any(forms.share_storage(result, each) for each in taken):
                     result = result.clone()
                 taken.append(result)
             settled.append(None if model is None else result)
@@ -132,14 +132,18 @@ class Attempt:
     def _prepare(self, targets: list[Tensor], models: Any, inputs: list[Any]) -> None:
         """Gives up wherever PyTorch might raise or warn, and resizes the empty `out` arguments."""
         is_in_place = len(inputs) == len(self.arguments)
+        # A recipe with no model has run by now, and may have drawn or written running statistics.
+        is_kept = not _C.may_give_up_recipe()
         for target, model in zip(targets, models, strict=False):
-            casts = self._is_elementwise() and torch.can_cast(model.dtype, target.dtype)
+            casts = self._is_elementwise() or (is_kept and model.is_floating_point())
+            casts = casts and torch.can_cast(model.dtype, target.dtype)
             require(casts or target.dtype == model.dtype, "this dtype of `out`")
             if target.shape != model.shape:
                 is_read = any(
-                    torch._C._is_alias_of(target, each) for each in forms.tensors_in(inputs)
+                    forms.share_storage(target, each) for each in forms.tensors_in(inputs)
                 )
-                require(not is_in_place and target.numel() == 0 and not is_read, "resizing `out`")
+                may_resize = is_kept or (target.numel() == 0 and not is_read)
+                require(may_resize and not is_in_place, "resizing `out`")
                 target.resize_(model.shape).as_strided_(model.shape, model.stride())
             others = inputs[1:] if is_in_place else inputs
             require(forms.is_usual_target(target, others, self._is_elementwise()), "this overlap")
@@ -186,6 +190,26 @@ def _is_indexed_by_mask(op: OpOverload, arguments: list[Any]) -> bool:
     return any(each.dtype in (torch.bool, torch.uint8) for each in indices)
 
 
+def _refuses_to_cast(op: OpOverload, arguments: list[Any], model: Tensor) -> bool:
+    """Some elementwise ops, such as `neg`, want `out` to have the result's dtype. The CPU's kernel
+    says so for tensors without elements too."""
+    pairs = zip(arguments, op._schema.arguments, strict=True)
+    targets = [value for value, argument in pairs if argument.is_write]
+    if torch.Tag.pointwise not in op.tags or all(each.dtype == model.dtype for each in targets):
+        return False
+
+    def emptied(value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return value
+        return torch.zeros([0] * min(value.dim(), 1), dtype=value.dtype)
+
+    try:
+        call(op, [emptied(each) for each in arguments])
+    except (RuntimeError, TypeError) as error:
+        return not isinstance(error, NotImplementedError)
+    return False
+
+
 def attempts_for(
     name: str,
     has_kernel: bool,
@@ -221,6 +245,8 @@ def attempts_for(
             if written_for.has_kernel_for_dispatch_key(_STRUCTURED):
                 raise
             refusals[name] = f"Its meta function refused the call: {error}"
+            return None
+        if is_modelled and models and _refuses_to_cast(op, arguments, models[0]):
             return None
         given = with_numbers if recipe.takes_numbers else arguments
         attempts.append(Attempt(op, written_for, recipe, given, models if is_modelled else None))

@@ -47,13 +47,19 @@ def tensors_in(values: Sequence[Any]) -> Iterator[Tensor]:
 
 
 def _bytes_of(tensor: Tensor) -> range:
-    span = 1 + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    span = 1 + sum(
+        (size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True)
+    )
     start = int(tensor.storage_offset()) * tensor.itemsize
     return range(start, start + span * tensor.itemsize)
 
 
+def share_storage(one: Tensor, other: Tensor) -> bool:
+    return torch._C._is_alias_of(one, other)  # type: ignore[attr-defined]
+
+
 def may_overlap(one: Tensor, other: Tensor) -> bool:
-    if not torch._C._is_alias_of(one, other) or one.numel() == 0 or other.numel() == 0:
+    if not share_storage(one, other) or one.numel() == 0 or other.numel() == 0:
         return False
     first, second = _bytes_of(one), _bytes_of(other)
     return first.start < second.stop and second.start < first.stop
@@ -73,18 +79,20 @@ def is_gapless(tensor: Tensor) -> bool:
 
 
 def repeats_elements(tensor: Tensor) -> bool:
-    return any(size > 1 and step == 0 for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return any(
+        size > 1 and step == 0 for size, step in zip(tensor.shape, tensor.stride(), strict=True)
+    )
 
 
 def is_usual_target(target: Tensor, inputs: Sequence[Any], is_elementwise: bool) -> bool:
     """False where PyTorch may refuse to write it, for how it lies in memory."""
     if repeats_elements(target):
         return False
-    for read in tensors_in(inputs):
-        if may_overlap(target, read) and is_gapless(target) and is_gapless(read):
-            if not (is_elementwise and are_same_elements(target, read)):
-                return False
-    return True
+    overlapping = [each for each in tensors_in(inputs) if may_overlap(target, each)]
+    return not is_gapless(target) or all(
+        not is_gapless(read) or (is_elementwise and are_same_elements(target, read))
+        for read in overlapping
+    )
 
 
 def new_like(model: Tensor, device: torch.device) -> Tensor:
@@ -95,14 +103,14 @@ def new_like(model: Tensor, device: torch.device) -> Tensor:
 
 
 def settled(result: Tensor, model: Tensor, taken: Sequence[Tensor], device: torch.device) -> Tensor:
-    """`result`, with the model's dtype and strides, in memory that it shares with none of `taken`."""
+    """`result`, with the model's dtype and strides, sharing no memory with `taken`."""
     if result.shape != model.shape:
         raise AssertionError(f"a recipe gave the shape {result.shape} for {model.shape}")
     is_its_own = (
         not result.is_cpu
         and result.storage_offset() == 0
         and result.untyped_storage().nbytes() == result.numel() * result.itemsize
-        and not any(torch._C._is_alias_of(result, each) for each in taken)
+        and not any(share_storage(result, each) for each in taken)
     )
     if is_its_own and result.dtype == model.dtype and is_laid_out_alike(result, model):
         return result.as_strided(model.shape, model.stride())

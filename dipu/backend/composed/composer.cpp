@@ -17,8 +17,6 @@
 namespace dipu::backend {
 namespace {
 
-using torch::jit::Stack;
-
 // Of each of the cache's two generations.
 constexpr size_t kMostPlans = 4096;
 // Recipes do not call each other in circles, but one that mends a call asks for its own op again.

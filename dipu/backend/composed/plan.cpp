@@ -7,9 +7,6 @@
 namespace dipu::backend {
 namespace {
 
-using at::Tensor;
-using torch::jit::Stack;
-
 Tensor tensor_over(c10::Storage storage, int64_t first_byte, const TensorSource& source) {
   const c10::DispatchKeySet keys = keys_for(c10::DispatchKey::Dense, storage.device());
   Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys,

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "dipu/backend/base/torch_names.h"
 #include "dipu/core/runtime/stream.h"
 
 namespace dipu::backend {

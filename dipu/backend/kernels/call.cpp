@@ -7,7 +7,6 @@
 
 #include "dipu/backend/base/tiling.h"
 #include "dipu/backend/kernels/operands.h"
-#include "dipu/backend/kernels/threads.h"
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/core/support/error.h"
 #include "dipu/core/support/text.h"
@@ -161,11 +160,8 @@ DipuValue KernelCall::describe(const c10::IValue& value, bool is_written) {
 }
 
 void KernelCall::describe_arguments(c10::ArrayRef<c10::IValue> values, const ArgumentRoles& roles) {
-  // Asking to write may end a copy-on-write, and so move what another argument reads.
-  for (const bool is_written : {true, false}) {
-    for (size_t i = 0; i < roles.size(); ++i) {
-      if (roles[i].is_written == is_written) arguments_[i] = describe(values[i], is_written);
-    }
+  for (size_t i = 0; i < roles.size(); ++i) {
+    arguments_[i] = describe(values[i], roles[i].is_written);
   }
 }
 
@@ -201,7 +197,10 @@ bool KernelCall::run(Function function, const c10::OperatorHandle& op) {
   if (status == DIPU_OK || status == DIPU_UNSUPPORTED) return status == DIPU_OK;
   if (failure_) std::rethrow_exception(failure_);
   try {
-    vendor().fail(concat("run ", op.operator_name()).c_str(), status, error);
+    const c10::OperatorHandle* whole = this_composition.op;
+    const std::string context =
+        whole != nullptr ? concat(", a part of ", whole->operator_name()) : "";
+    vendor().fail(concat("run ", op.operator_name(), context).c_str(), status, error);
   } catch (const OutOfMemory& lack) {
     C10_THROW_ERROR(OutOfMemoryError, lack.what());
   }
