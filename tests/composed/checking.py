@@ -11,7 +11,12 @@ from torch_dipu._compose.attempts import refusals
 from torch_dipu._conform.exact import REFUSALS, is_judged
 from torch_dipu._conform.trees import described, leaves_of, map_tensors, tensors_of
 
-_BREAK_TIES_FREELY = (torch.ops.aten.kthvalue, torch.ops.aten.mode, torch.ops.aten.topk)
+_BREAK_TIES_FREELY = (
+    torch.ops.aten.kthvalue,
+    torch.ops.aten.mode,
+    torch.ops.aten.sort,
+    torch.ops.aten.topk,
+)
 
 
 def _copied(arguments):
@@ -97,7 +102,12 @@ class Checking(Judging):
         # Attention's backward draws its dropout again, and the fallback would draw another.
         if not report.composed or _named(op, arguments).get("dropout_p", 0) > 0:
             return op(*args, **arguments[1])
-        if op.overloadpacket in _BREAK_TIES_FREELY and not isinstance(expected, Exception):
+        is_stable = _named(op, arguments).get("stable")
+        if (
+            op.overloadpacket in _BREAK_TIES_FREELY
+            and not is_stable
+            and not isinstance(expected, Exception)
+        ):
             return self._with_tied_places(op, arguments, expected[0])
         if isinstance(expected, Exception):
             if "not implemented for" not in str(expected):

@@ -19,6 +19,7 @@ namespace {
 
 // Of each of the cache's two generations.
 constexpr size_t kMostPlans = 4096;
+constexpr size_t kMostPlannedCalls = size_t{1} << 16;
 // Recipes do not call each other in circles, but one that mends a call asks for its own op again.
 constexpr size_t kMostRepeats = 2;
 
@@ -77,11 +78,16 @@ class Verdicts {
 
  private:
   const Verdict& keep(const std::string& key, Verdict verdict) {
-    if (young_.size() >= kMostPlans) old_ = std::exchange(young_, {});
+    if (young_.size() >= kMostPlans || young_calls_ >= kMostPlannedCalls) {
+      old_ = std::exchange(young_, {});
+      young_calls_ = 0;
+    }
+    if (verdict.plan) young_calls_ += verdict.plan->calls.size();
     return young_.insert_or_assign(key, std::move(verdict)).first->second;
   }
 
   std::mutex mutex_;
+  size_t young_calls_ = 0;
   std::unordered_map<std::string, Verdict> young_;
   std::unordered_map<std::string, Verdict> old_;
   std::unordered_map<c10::OperatorHandle, std::shared_ptr<const Plan>> newest_;
@@ -135,7 +141,8 @@ class InProgress {
 };
 
 std::optional<Stack> run_recipes(const c10::OperatorHandle& op, bool has_kernel,
-                                 c10::ArrayRef<c10::IValue> arguments, const Signature& signature) {
+                                 c10::ArrayRef<c10::IValue> arguments, const Signature& signature,
+                                 std::shared_ptr<const Plan>& made) {
   const InProgress in_progress(op);
   if (InProgress::is_looping()) return std::nullopt;
   const at::NoGradGuard no_gradients;
@@ -150,8 +157,10 @@ std::optional<Stack> run_recipes(const c10::OperatorHandle& op, bool has_kernel,
     if (std::optional<Plan> plan = writer.finish(*results)) {
       const bool is_by_value = recipe.needs_free_values && !signature.free_values.empty();
       if (is_by_value) verdicts().add(op, signature.key, {Verdict::Kind::kDependsOnValues});
+      plan->needs_free_values = is_by_value;
+      made = std::make_shared<Plan>(std::move(*plan));
       verdicts().add(op, signature.key + (is_by_value ? signature.free_values : ""),
-                     {Verdict::Kind::kPlanned, std::make_shared<Plan>(std::move(*plan))});
+                     {Verdict::Kind::kPlanned, made});
     }
     return results;
   }
@@ -190,10 +199,21 @@ bool try_compose(const c10::OperatorHandle& op, bool has_kernel, Stream& stream,
     verdict = verdicts().find(signature.key + signature.free_values);
   }
   if (verdict && verdict->kind == Verdict::Kind::kFallsBack) return false;
+  std::shared_ptr<const Plan> plan = verdict ? std::move(verdict->plan) : nullptr;
+  std::optional<PlanInputs> offered;
+  if (PlanWriter::is_active()) {
+    offered = signature.inputs;
+    // The writer knows a number by the tensor that its recipe passed.
+    for (const auto& [place, input] : signature.free_numbers) {
+      const IValue& argument = torch::jit::peek(stack, place, count);
+      if (argument.isTensor()) offered->tensors[input] = argument.toTensor();
+    }
+  }
   std::optional<Stack> results =
-      verdict ? verdict->plan->replay(std::move(signature.inputs), stream)
-              : run_recipes(op, has_kernel, torch::jit::last(stack, count), signature);
+      plan ? plan->replay(std::move(signature.inputs), stream)
+           : run_recipes(op, has_kernel, torch::jit::last(stack, count), signature, plan);
   if (!results) return false;
+  if (offered && plan) PlanWriter::offer(op, std::move(plan), std::move(*offered));
   torch::jit::drop(stack, count);
   std::ranges::move(*results, std::back_inserter(stack));
   if (composing.is_outermost()) report_composed(op, this_composition.launches);
@@ -203,8 +223,8 @@ bool try_compose(const c10::OperatorHandle& op, bool has_kernel, Stream& stream,
 std::vector<c10::OperatorHandle> planned_parts_of(const c10::OperatorHandle& op) {
   std::vector<c10::OperatorHandle> parts;
   if (const auto plan = verdicts().newest(op)) {
-    for (const PlannedCall& call : plan->calls) {
-      if (call.op.schema().name() != kCalculation) parts.push_back(call.op);
+    for (const c10::OperatorHandle& part : plan->parts) {
+      if (part.schema().name() != kCalculation) parts.push_back(part);
     }
   }
   return parts;

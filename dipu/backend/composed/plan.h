@@ -57,6 +57,8 @@ struct Plan {
   size_t slot_count = 0;
   std::vector<PlannedCall> calls;
   PlannedValues results;
+  std::vector<c10::OperatorHandle> parts;  // As the recipe called them. `calls` may have theirs.
+  bool needs_free_values = false;
 };
 
 }  // namespace dipu::backend

@@ -4,6 +4,7 @@
 
 #include "dipu/backend/base/arguments.h"
 #include "dipu/backend/base/registrar.h"
+#include "dipu/backend/kernels/vendor_kernel.h"
 #include "dipu/backend/launch/composition.h"
 
 namespace dipu::backend {
@@ -65,6 +66,13 @@ PlanWriter::PlanWriter(const PlanInputs& inputs)
 
 PlanWriter::~PlanWriter() { current_writer = outer_; }
 
+bool PlanWriter::is_active() { return current_writer != nullptr; }
+
+void PlanWriter::offer(const c10::OperatorHandle& op, std::shared_ptr<const Plan> plan,
+                       PlanInputs inputs) {
+  current_writer->offer_ = {op, std::move(plan), std::move(inputs)};
+}
+
 void PlanWriter::intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
   if (current_writer != nullptr && current_writer->is_a_call(op, *stack)) {
     return current_writer->run_and_write(op, *stack);
@@ -82,6 +90,10 @@ bool PlanWriter::is_a_call(const c10::OperatorHandle& op, const Stack& stack) co
       op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd)) {
     return false;
   }
+  // PyTorch's own kernels for these only allocate and call `copy_`.
+  static const bool has_own_copies =
+      has_kernel_for("aten::_to_copy") || has_kernel_for("aten::clone");
+  if ((name == "aten::_to_copy" || name == "aten::clone") && !has_own_copies) return false;
   if (!op.hasTag(at::Tag::inplace_view)) return true;
   const Tensor& changed = torch::jit::peek(stack, 0, schema.arguments().size()).toTensor();
   return input_slot_of(changed).has_value();
@@ -95,17 +107,23 @@ void PlanWriter::run_and_write(const c10::OperatorHandle& op, Stack& stack) {
   PlannedCall call{.op = op, .arguments = describe(arguments)};
   reads_values_ |= gives_values_to_python(op, arguments);
   bool is_seen_outside = op.hasTag(at::Tag::nondeterministic_seeded);
+  std::vector<Tensor> given;
   for (size_t i = 0; i < roles.size(); ++i) {
     is_seen_outside |= roles[i].is_generator;
     for_each_tensor(arguments[i], [&](const Tensor& tensor) {
+      given.push_back(tensor);
       is_seen_outside |= roles.writes(i, arguments) && !op.hasTag(at::Tag::inplace_view) &&
                          slot_of(tensor).value_or(SIZE_MAX) < inputs_->tensors.size();
     });
   }
   unclaimed_ = call.arguments.allocations;
+  offer_.reset();
   op.callBoxed(stack);
   unclaimed_.clear();
   if (is_seen_outside) this_composition.may_give_up = false;
+  plan_.parts.push_back(op);
+  const std::optional<Offer> offer = std::exchange(offer_, std::nullopt);
+  if (offer && try_inline(*offer, call, given, c10::ArrayRef(stack).slice(first))) return;
 
   for (size_t i = first; i < stack.size(); ++i) {
     reads_values_ |= !holds_tensors(stack[i]) && !stack[i].isNone();
