@@ -12,9 +12,11 @@
 namespace dipu::backend {
 namespace {
 
-// Where some dtype's range ends. The least of a signed integer is 1 further from 0.
-constexpr std::array kRangeEnds = {1.0,     127.0,      128.0,  255.0,  32767.0,    32768.0,
-                                   65504.0, 0x1p31 - 1, 0x1p31, 0x1p63, 0x1.fep127, 0x1.fffffep127};
+// Where `lerp` changes its formula, and then where some dtype's range ends. The least of a signed
+// integer is 1 further from 0.
+constexpr std::array kRangeEnds = {0.5,     1.0,        127.0,         128.0,      255.0,
+                                   32767.0, 32768.0,    65504.0,       0x1p31 - 1, 0x1p31,
+                                   0x1p63,  0x1.fep127, 0x1.fffffep127};
 
 template <typename Value>
 void append(std::string& key, const Value& value) {
