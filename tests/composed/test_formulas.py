@@ -11,6 +11,7 @@ import torch.nn.functional as F
 import torch_dipu
 from tests.composed.support import ASCEND, BASIC, judged
 from tests.support.set_ups import exhaustive, slow, under
+from torch_dipu import _C
 
 pytestmark = under(BASIC, slow(ASCEND))
 
@@ -234,10 +235,22 @@ def test_lerp_is_exact_near_both_ends():
 
 
 @under(BASIC)
+@pytest.mark.parametrize("weights", [(0.7, 2.0**-60), (0.3, 1 - 2.0**-20)])
+def test_lerp_takes_no_plan_from_a_weight_near_the_other_end(weights):
+    ends = torch.tensor([1.0, 2.0**60]), torch.tensor([2.0**60, 1.0])
+    start, end = (each.cuda() for each in ends)
+    _C.forget_plans()
+    for weight in weights:
+        torch.testing.assert_close(start.lerp(end, weight).cpu(), torch.lerp(*ends, weight))
+
+
+@under(BASIC)
 @pytest.mark.parametrize(
     "call",
     [
         lambda x: x.half().masked_fill_(x > 0, 1e6),
+        lambda x: x.half().masked_fill_(x > 0, x[0] * 1e6),
+        lambda x: x.half().index_fill_(0, x.long(), x[0] * 1e6),
         lambda x: x.masked_fill_(x, 1),
         lambda x: x.masked_fill_(torch.stack([x, x]) > 0, 1),
         lambda x: x.long() ** -1,
@@ -333,3 +346,20 @@ def test_complex_arithmetic():
         found = results(*on_device)
     assert not report
     torch.testing.assert_close(found, results(a, b), check_device=False, rtol=1e-5, atol=1e-5)
+
+
+@under(BASIC)
+def test_numbers_beside_complex128_keep_all_their_digits():
+    def results(x):
+        z = torch.complex(x, x)
+        sums = [z.add(number, alpha=alpha) for number in (0.1, 0.7, 0.7j) for alpha in (0.25, 2)]
+        return *sums, x + 0.1j, 0.1j - x
+
+    assert_like_the_cpu(results, torch.tensor([1.0, 2.0], dtype=torch.float64))
+
+
+@under(BASIC)
+def test_batch_norm_does_not_hide_a_running_variance_of_0():
+    x, zeros = torch.ones(2, 3, device="cuda"), torch.zeros(3, device="cuda")
+    y, _, _ = torch.native_batch_norm(x, None, None, zeros, zeros, False, 0.1, 0.0)
+    assert not y.isfinite().any()

@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from torch_dipu._compose.book import FLOATS, NUMBERS, recipe, require
+from torch_dipu._compose.book import FLOATS, NUMBERS, REAL, recipe, require
+from torch_dipu._compose.decompositions import take_from_pytorch
 from torch_dipu._compose.numbers import Number, calculate, equals, fits, peek
 from torch_dipu._compose.recipes.formulas import choose, formula, polynomial, wide, wide_dtype
 
@@ -13,6 +14,26 @@ aten = torch.ops.aten
 # GELU's approximation has the tanh of a cubic with these coefficients in place of erf.
 _GELU_LINEAR = math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715 * _GELU_LINEAR
+
+take_from_pytorch(aten.sigmoid, dtypes=REAL)
+take_from_pytorch(
+    aten.leaky_relu, aten.hardsigmoid, aten.hardswish, aten.hardshrink, is_elementwise=True
+)
+take_from_pytorch(
+    aten.sigmoid_backward,
+    aten.tanh_backward,
+    aten.silu_backward,
+    aten.leaky_relu_backward,
+    aten.elu_backward,
+    aten.softplus_backward,
+    aten.hardtanh_backward,
+    aten.hardsigmoid_backward,
+    aten.hardswish_backward,
+    mixes=True,
+    is_elementwise=True,
+)
+take_from_pytorch(aten._prelu_kernel, aten._prelu_kernel_backward, widens=False)
+take_from_pytorch(aten.glu)
 
 
 def _scaled(x: Tensor, factor: Number) -> Tensor:
@@ -42,30 +63,9 @@ def _threshold_backward(gradient: Tensor, x: Tensor, bound: Number, *, out: Tens
     choose(_compared(x, bound) <= bound, 0, gradient, out)
 
 
-@formula(aten.sigmoid)
-def _sigmoid(x: Tensor, *, out: Tensor) -> None:
-    torch.reciprocal(x.neg().exp_().add_(1), out=out)
-
-
-@formula(aten.sigmoid_backward)
-def _sigmoid_backward(gradient: Tensor, y: Tensor, *, out: Tensor) -> None:
-    torch.mul((1 - y).mul_(gradient), y, out=out)
-
-
-@formula(aten.tanh_backward)
-def _tanh_backward(gradient: Tensor, y: Tensor, *, out: Tensor) -> None:
-    torch.mul(gradient, 1 - y * y, out=out)
-
-
 @formula(aten.silu)
 def _silu(x: Tensor, *, out: Tensor) -> None:
     torch.div(x, x.neg().exp_().add_(1), out=out)
-
-
-@formula(aten.silu_backward)
-def _silu_backward(gradient: Tensor, x: Tensor, *, out: Tensor) -> None:
-    gate = x.sigmoid()
-    torch.mul((1 - gate).mul_(x).add_(1).mul_(gate), gradient, out=out)
 
 
 def _gelu_curve(x: Tensor, approximate: str) -> Tensor:
@@ -102,51 +102,10 @@ def _mish_backward(gradient: Tensor, x: Tensor, *, out: Tensor) -> None:
     torch.mul(aten.tanh_backward(x.sigmoid().mul_(x), gate).add_(gate), gradient, out=out)
 
 
-@formula(aten.leaky_relu)
-def _leaky_relu(x: Tensor, slope: Number, *, out: Tensor) -> None:
-    torch.where(x > 0, x, x * slope, out=out)
-
-
-@formula(aten.leaky_relu_backward)
-def _leaky_relu_backward(
-    gradient: Tensor, x: Tensor, slope: Number, _is_result: bool, *, out: Tensor
-) -> None:
-    torch.where(x > 0, gradient, gradient * slope, out=out)
-
-
-@recipe(aten._prelu_kernel, widens=False, fills=True)
-def _prelu(x: Tensor, slope: Tensor, *, out: Tensor) -> None:
-    require(x.dtype == slope.dtype)
-    torch.where(x > 0, x, x * slope, out=out)
-
-
-@recipe(aten._prelu_kernel_backward, widens=False)
-def _prelu_backward(gradient: Tensor, x: Tensor, slope: Tensor) -> tuple[Tensor, Tensor]:
-    is_positive = x > 0
-    to_x = torch.where(is_positive, gradient, gradient * slope)
-    return to_x, choose(is_positive, 0, gradient * x).expand(to_x.shape)
-
-
 @formula(aten.elu)
 def _elu(x: Tensor, alpha: Number, scale: Number, x_scale: Number, *, out: Tensor) -> None:
     below = _scaled(x, x_scale).expm1().mul_(calculate(alpha, "*", scale))
     torch.where(x > 0, _scaled(x, scale), below, out=out)
-
-
-@formula(aten.elu_backward)
-def _elu_backward(
-    gradient: Tensor,
-    alpha: Number,
-    scale: Number,
-    x_scale: Number,
-    is_result: bool,
-    x: Tensor,
-    *,
-    out: Tensor,
-) -> None:
-    depth = calculate(alpha, "*", scale)
-    slope = x + depth if is_result else _scaled(x, x_scale).exp().mul_(depth)
-    torch.where(x <= 0, _scaled(slope, x_scale).mul_(gradient), _scaled(gradient, scale), out=out)
 
 
 @formula(aten.softplus)
@@ -154,14 +113,6 @@ def _softplus(x: Tensor, beta: Number, bound: Number, *, out: Tensor) -> None:
     steep = _scaled(x, beta)
     soft = steep.exp().log1p_()
     torch.where(steep > bound, x, soft if equals(beta, 1) else soft.div_(beta), out=out)
-
-
-@formula(aten.softplus_backward)
-def _softplus_backward(
-    gradient: Tensor, x: Tensor, beta: Number, bound: Number, *, out: Tensor
-) -> None:
-    steep = _scaled(x, beta)
-    torch.where(steep > bound, gradient, steep.sigmoid().mul_(gradient), out=out)
 
 
 @formula(aten.hardtanh, dtypes=NUMBERS, widens=False)
@@ -173,39 +124,6 @@ def _hardtanh(x: Tensor, low: Number, high: Number, *, out: Tensor) -> None:
         torch.clamp_max(x.clamp_min(low), high, out=out)
     else:
         torch.clamp(x, low, high, out=out)
-
-
-@formula(aten.hardtanh_backward)
-def _hardtanh_backward(
-    gradient: Tensor, x: Tensor, low: Number, high: Number, *, out: Tensor
-) -> None:
-    choose((x <= low) | (x >= high), 0, gradient, out)
-
-
-@formula(aten.hardsigmoid)
-def _hardsigmoid(x: Tensor, *, out: Tensor) -> None:
-    torch.div((x + 3).clamp_(0, 6), 6, out=out)
-
-
-@formula(aten.hardsigmoid_backward)
-def _hardsigmoid_backward(gradient: Tensor, x: Tensor, *, out: Tensor) -> None:
-    choose(x.abs() < 3, gradient / 6, 0, out)
-
-
-@formula(aten.hardswish)
-def _hardswish(x: Tensor, *, out: Tensor) -> None:
-    torch.mul(x, aten.hardsigmoid(x), out=out)
-
-
-@formula(aten.hardswish_backward)
-def _hardswish_backward(gradient: Tensor, x: Tensor, *, out: Tensor) -> None:
-    between = (x / 3).add_(0.5).mul_(gradient)
-    choose(x <= -3, 0, torch.where(x < 3, between, gradient), out)
-
-
-@formula(aten.hardshrink)
-def _hardshrink(x: Tensor, bound: Number, *, out: Tensor) -> None:
-    choose(x.abs() <= bound, 0, x, out)
 
 
 @formula(aten.softshrink)
@@ -230,12 +148,6 @@ def _log_sigmoid(x: Tensor) -> tuple[Tensor, Tensor]:
 def _log_sigmoid_backward(gradient: Tensor, x: Tensor, _buffer: Tensor) -> Tensor:
     require(gradient.dtype == x.dtype)
     return (wide(gradient) / wide(x).exp().add_(1)).to(x.dtype)
-
-
-@recipe(aten.glu, fills=True)
-def _glu(x: Tensor, dim: int, *, out: Tensor) -> None:
-    values, gates = x.chunk(2, dim)
-    torch.mul(values, gates.sigmoid(), out=out)
 
 
 @recipe(aten.glu_backward)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_dipu._compose.book import FLOATS, INTEGERS, NUMBERS, REAL, recipe, require
+from torch_dipu._compose.decompositions import take_from_pytorch
 from torch_dipu._compose.numbers import Number, as_tensor, calculate, equals, fits, is_on_cpu, peek
 from torch_dipu._compose.recipes.formulas import (
     bits_of,
@@ -17,6 +18,8 @@ from torch_dipu._compose.recipes.formulas import (
 )
 
 aten = torch.ops.aten
+
+take_from_pytorch(aten.rsub.Tensor, dtypes=NUMBERS, mixes=True, is_modelled=False)
 
 
 @formula(aten.reciprocal, widens=False)
@@ -96,11 +99,6 @@ def _divide_and_round(x: Tensor, y: Number, mode: str | None, *, out: Tensor) ->
         torch.trunc(x / y, out=out)
     else:
         torch.div(x, y, out=out)
-
-
-@recipe(aten.rsub.Tensor, dtypes=NUMBERS, mixes=True, is_modelled=False)
-def _subtract_from(x: Tensor, y: Tensor, alpha: Number) -> Tensor:
-    return torch.sub(y, x, alpha=alpha)
 
 
 def _add_scaled(x: Tensor, term: Tensor, factor: Number, out: Tensor) -> None:

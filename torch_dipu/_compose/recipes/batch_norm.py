@@ -79,12 +79,12 @@ def _batch_norm(
         require(x.numel() > 0)
         centered, mean, variance = center(x, dims)
         mean, variance = mean.view(-1), variance.view(-1)
+        inverse_deviation = _inverse_deviation(variance, eps)
     else:
         if running_mean is None or running_variance is None:
             raise ValueError("evaluation needs running statistics")
         mean, variance = wide(running_mean), running_variance
-        centered = x - _by_channel(mean, x)
-    inverse_deviation = _inverse_deviation(variance, eps)
+        centered, inverse_deviation = x - _by_channel(mean, x), (wide(variance) + eps).rsqrt_()
     y = _output(x, centered, inverse_deviation, weight, bias)
     if trains and running_mean is not None:
         _update(momentum, (running_mean, mean), (running_variance, _unbiased(variance, x)))

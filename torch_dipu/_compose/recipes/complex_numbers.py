@@ -2,18 +2,18 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from torch_dipu._compose import forms
 from torch_dipu._compose.book import REAL, recipe, require
-from torch_dipu._compose.numbers import Number, equals, is_on_cpu, peek
+from torch_dipu._compose.numbers import Number, calculate, equals, is_on_cpu, peek
 
 # For real calls, theirs must be added first.
 from torch_dipu._compose.recipes import arithmetic, basic_elementwise, reductions  # noqa: F401
-from torch_dipu._compose.recipes.formulas import choose
+from torch_dipu._compose.recipes.formulas import choose, on_device
 
 aten = torch.ops.aten
 _COMPLEX = frozenset({torch.complex64, torch.complex128})
@@ -34,7 +34,10 @@ def _parts_of(value: Number, dtype: torch.dtype) -> _Parts:
 
 def _write(out: Tensor, real: Number, imaginary: Number) -> None:
     for target, part in zip(_parts_of(out, out.dtype), (real, imaginary), strict=True):
-        target.fill_(0 if part is None else part) if is_on_cpu(part) else target.copy_(part)
+        if isinstance(peek(part), Tensor):
+            target.copy_(on_device(part, target.dtype, target))
+        else:
+            target.fill_(0 if part is None else part)
 
 
 def _compute(function: Callable[..., _Parts], count: int, *arguments: Any, out: Tensor) -> None:
@@ -76,20 +79,22 @@ def _quotient(x: _Parts, y: _Parts) -> _Parts:
     return real.div_(divisor).div_(size), imaginary.div_(divisor).div_(size)
 
 
-def _combined(combine: Callable[..., Tensor], x: _Parts, y: _Parts, alpha: Number) -> _Parts:
+def _combined(sign: Literal["+", "-"], x: _Parts, y: _Parts, alpha: Number) -> _Parts:
     require(not isinstance(alpha, complex))
-    real, imaginary = (
-        combine(
-            0.0 if a is None else a,
-            0.0 if b is None else b if equals(alpha, 1) else torch.mul(b, alpha),
-        )
-        for a, b in zip(x, y, strict=True)
-    )
-    return real, imaginary
+
+    def combine(a: Number, b: Number) -> Number:
+        if b is not None and not equals(alpha, 1):
+            b = calculate(b, "*", alpha) if is_on_cpu(b) else b * alpha
+        a, b = (0.0 if each is None else each for each in (a, b))
+        if is_on_cpu(a) and is_on_cpu(b):
+            return calculate(a, sign, b)
+        return torch.add(a, b) if sign == "+" else torch.sub(a, b)
+
+    return combine(x[0], y[0]), combine(x[1], y[1])
 
 
-_on_parts(aten.add.Tensor, 2)(functools.partial(_combined, torch.add))
-_on_parts(aten.sub.Tensor, 2)(functools.partial(_combined, torch.sub))
+_on_parts(aten.add.Tensor, 2)(functools.partial(_combined, "+"))
+_on_parts(aten.sub.Tensor, 2)(functools.partial(_combined, "-"))
 
 
 @_on_parts(aten.neg, 1)

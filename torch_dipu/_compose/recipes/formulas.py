@@ -38,6 +38,17 @@ def on_device(value: Number, dtype: torch.dtype, like: Tensor) -> Tensor:
     return like.new_empty((), dtype=dtype).fill_(value)
 
 
+def require_fill_value(value: Number, dtype: torch.dtype) -> None:
+    """PyTorch raises for a value that overflows. For a tensor, only a look at it could tell."""
+    if not isinstance(peek(value), Tensor):
+        require(fits(value, dtype))
+        return
+    require(value.dim() == 0)
+    is_held = torch.promote_types(value.dtype, dtype) == dtype
+    if not is_held and not fits(value.item(), dtype):
+        raise OverflowError(f"{dtype} cannot hold the value")
+
+
 def choose(condition: Tensor, x: Number, y: Number, out: Tensor | None = None) -> Tensor:
     """`where`, of which one choice may be a number of either kind."""
     dtype = (y if is_on_cpu(x) else x).dtype

@@ -7,12 +7,21 @@ import torch
 from torch import Tensor
 
 from torch_dipu._compose.book import FLOATS, NUMBERS, REAL, recipe, require
+from torch_dipu._compose.decompositions import take_from_pytorch
 from torch_dipu._compose.numbers import Number, as_tensor, fits, is_on_cpu, peek
-from torch_dipu._compose.recipes.formulas import bits_of, choose, formula, on_device
+from torch_dipu._compose.recipes.formulas import (
+    bits_of,
+    choose,
+    formula,
+    on_device,
+    require_fill_value,
+)
 
 aten = torch.ops.aten
 _test = functools.partial(recipe, dtypes=REAL, mixes=True, widens=False, fills=True)
 _choice = functools.partial(formula, widens=False)
+
+take_from_pytorch(aten.isposinf, aten.isneginf, dtypes=REAL, widens=False)
 
 
 @_test(aten.logical_not)
@@ -38,17 +47,6 @@ def _xor(x: Tensor, y: Tensor, *, out: Tensor) -> None:
 @_test(aten.isnan)
 def _is_nan(x: Tensor, *, out: Tensor) -> None:
     torch.ne(x, x, out=out)
-
-
-def _is_infinity(infinity: float, x: Tensor, *, out: Tensor) -> None:
-    if x.is_floating_point():
-        torch.eq(x, infinity, out=out)
-    else:
-        out.fill_(False)
-
-
-_test(aten.isposinf)(functools.partial(_is_infinity, math.inf))
-_test(aten.isneginf)(functools.partial(_is_infinity, -math.inf))
 
 
 @_test(aten.signbit)
@@ -119,14 +117,7 @@ def _nan_to_num(x: Tensor, nan: Number, above: Number, below: Number, *, out: Te
 )
 def _masked_fill(x: Tensor, mask: Tensor, value: Number) -> None:
     require(mask.dtype == torch.bool and not x.is_cpu and not mask.is_cpu)
-    if isinstance(peek(value), Tensor):
-        require(value.dim() == 0)
-        # PyTorch raises for a value that overflows, and only a look at it could tell.
-        is_held = torch.promote_types(value.dtype, x.dtype) == x.dtype
-        if not is_held and not fits(value.item(), x.dtype):
-            raise OverflowError(f"{x.dtype} cannot hold the value")
-    else:
-        require(fits(value, x.dtype))
+    require_fill_value(value, x.dtype)
     mask = mask.expand(x.shape)
     if x.numel() > 0:
         torch.where(mask, on_device(value, x.dtype, x), x, out=x)

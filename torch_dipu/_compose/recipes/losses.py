@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_dipu._compose.book import recipe, require
+from torch_dipu._compose.decompositions import take_from_pytorch
 from torch_dipu._compose.recipes.formulas import check_on_device, choose, wide, wide_dtype
 
 aten = torch.ops.aten
@@ -14,6 +15,9 @@ _unmodelled = functools.partial(recipe, is_modelled=False)
 _NONE, _MEAN, _SUM = range(3)
 # Work on pairs of classes goes in pieces of the input's size, or of this many elements.
 _LEAST_PIECE = 2**18
+
+take_from_pytorch(aten.mse_loss, aten.smooth_l1_loss, mixes=True)
+take_from_pytorch(aten.binary_cross_entropy_backward)
 
 
 def _reduced(losses: Tensor, reduction: int) -> Tensor:
@@ -29,25 +33,11 @@ def _error(x: Tensor, target: Tensor) -> Tensor:
     return wide(x) - wide(target)
 
 
-@recipe(aten.mse_loss, mixes=True)
-def _squared_error(x: Tensor, target: Tensor, reduction: int) -> Tensor:
-    error = x - target
-    return _reduced(error.mul_(error), reduction)
-
-
 @_unmodelled(aten.mse_loss_backward)
 def _squared_error_backward(gradient: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
     require(target.dtype == x.dtype)
     share = _share_of_each(gradient, x.numel(), reduction)
     return (_error(x, target).mul_(2) * share).to(x.dtype)
-
-
-@recipe(aten.smooth_l1_loss, mixes=True)
-def _smooth_l1(x: Tensor, target: Tensor, reduction: int, beta: float) -> Tensor:
-    size = (x - target).abs_()
-    return _reduced(
-        torch.where(size < beta, (size / beta).mul_(size).mul_(0.5), size - beta / 2), reduction
-    )
 
 
 @_unmodelled(aten.smooth_l1_loss_backward, mixes=True)
@@ -85,17 +75,6 @@ def _binary_cross_entropy(
     losses = chance.neg().log1p_().clamp_min_(-100).mul_(target - 1)
     losses -= chance.log().clamp_min_(-100).mul_(target)
     return _reduced(losses if weight is None else losses.mul_(weight), reduction).to(x.dtype)
-
-
-@_unmodelled(aten.binary_cross_entropy_backward)
-def _binary_cross_entropy_backward(
-    gradient: Tensor, x: Tensor, target: Tensor, weight: Tensor | None, reduction: int
-) -> Tensor:
-    require(target.shape == x.shape)
-    chance = wide(x)
-    slope = (chance - target).div_((1 - chance).mul_(chance).clamp_min_(1e-12))
-    slope *= _share_of_each(gradient, x.numel(), reduction)
-    return (slope if weight is None else slope.mul_(weight)).to(x.dtype)
 
 
 def _class_dim(x: Tensor, target: Tensor, weight: Tensor | None) -> int:

@@ -8,10 +8,13 @@ from torch._prims_common import suggest_memory_format
 
 from torch_dipu._compose import forms, places
 from torch_dipu._compose.book import NUMBERS, recipe, require
+from torch_dipu._compose.decompositions import take_from_pytorch
 from torch_dipu._compose.places import MOVABLE, dim_of, resized
 
 aten = torch.ops.aten
 _moving = functools.partial(recipe, dtypes=MOVABLE, widens=False)
+
+take_from_pytorch(aten.narrow_copy, dtypes=MOVABLE, is_modelled=False)
 
 
 @_moving(aten.cat, mixes=True, fills=True)
@@ -74,11 +77,6 @@ def _channel_shuffle(x: Tensor, groups: int) -> Tensor:
     members = x.shape[1] // groups
     out.unflatten(1, (members, groups)).copy_(x.unflatten(1, (groups, members)).transpose(1, 2))
     return out
-
-
-@_moving(aten.narrow_copy, is_modelled=False)
-def _narrow_copy(x: Tensor, dim: int, start: int, length: int) -> Tensor:
-    return x.narrow(dim, start, length).clone(memory_format=torch.contiguous_format)
 
 
 def _summed_into(gradient: Tensor, dim: int, sources: Tensor, size: int) -> Tensor:

@@ -12,12 +12,18 @@ from torch import Tensor
 from torch_dipu._compose import basic
 from torch_dipu._compose.basic import Binary
 from torch_dipu._compose.book import FLOATS, NUMBERS, REAL, recipe, require
-from torch_dipu._compose.numbers import Number
-from torch_dipu._compose.recipes.formulas import choose, wide, wide_dtype
+from torch_dipu._compose.decompositions import take_from_pytorch
+from torch_dipu._compose.recipes.formulas import wide, wide_dtype
 
 aten = torch.ops.aten
 _exact = functools.partial(recipe, dtypes=REAL, widens=False)
 Dims = Sequence[int] | int | None
+
+take_from_pytorch(aten.mean.dim, dtypes=REAL, widens=False)
+take_from_pytorch(
+    aten.nansum, aten.count_nonzero.dim_IntList, aten.trace, dtypes=REAL, is_modelled=False
+)
+take_from_pytorch(aten.renorm)
 
 
 def _listed(x: Tensor, dims: Dims) -> list[int]:
@@ -134,31 +140,6 @@ _exact(aten.any, aten.any.dim, aten.any.dims)(functools.partial(_test_along, tor
 _exact(aten.all, aten.all.dim, aten.all.dims)(functools.partial(_test_along, torch.amin))
 
 
-@_exact(aten.mean.dim)
-def _mean(x: Tensor, dims: Dims, keeps_dims: bool, dtype: torch.dtype | None) -> Tensor:
-    dtype = accumulated_dtype(x, dtype)
-    total = x.to(dtype).sum(_listed(x, dims), keeps_dims, dtype=wide_dtype(dtype))
-    return total.div_(_count(x, dims))
-
-
-@_exact(aten.nansum, is_modelled=False)
-def _nansum(x: Tensor, dims: Dims, keeps_dims: bool, dtype: torch.dtype | None) -> Tensor:
-    numbers = choose(x.isnan(), 0, x) if x.is_floating_point() else x
-    require(dtype != torch.bool)
-    return numbers.sum(_listed(x, dims), keeps_dims, dtype=dtype)
-
-
-@_exact(aten.count_nonzero.dim_IntList, is_modelled=False)
-def _count_nonzero(x: Tensor, dims: Dims) -> Tensor:
-    return x.bool().sum(_listed(x, dims))
-
-
-@_exact(aten.trace, is_modelled=False)
-def _trace(x: Tensor) -> Tensor:
-    require(x.dim() == 2)
-    return x.diagonal().sum()
-
-
 def _spread_and_mean(
     name: str, x: Tensor, dims: Dims, correction: float | None, keeps_dims: bool
 ) -> tuple[Tensor, Tensor]:
@@ -215,10 +196,3 @@ def _norm(
 ) -> Tensor:
     order = 2 if order is None else order
     return aten.linalg_vector_norm(x.to(dtype or x.dtype), order, _listed(x, dims), keeps_dims)
-
-
-@recipe(aten.renorm, fills=True)
-def _renorm(x: Tensor, order: float, dim: int, most: Number, *, out: Tensor) -> None:
-    others = [each for each in range(x.dim()) if each != dim % x.dim()]
-    norms = aten.linalg_vector_norm(x, order, others, True)
-    torch.mul(x, choose(norms > most, torch.div(most, norms + 1e-7), 1), out=out)

@@ -15,6 +15,7 @@ from torch_dipu._compose.basic import Binary
 from torch_dipu._compose.book import NARROW, NUMBERS, REAL, recipe, require
 from torch_dipu._compose.numbers import Number, equals, fits, is_on_cpu, peek
 from torch_dipu._compose.places import INDEX_DTYPES, MOVABLE, dim_of, filled, resized, with_a_dim
+from torch_dipu._compose.recipes.formulas import require_fill_value
 
 aten = torch.ops.aten
 _writing = functools.partial(recipe, dtypes=MOVABLE)
@@ -176,7 +177,8 @@ def _index_reduce(
 @_writing(aten.index_fill_.int_Scalar, aten.index_fill_.int_Tensor, mixes=True, takes_numbers=True)
 def _index_fill(table: Tensor, dim: int, index: Tensor, value: Number) -> None:
     require(index.dtype == torch.int64 and index.dim() <= 1)
-    require(not isinstance(peek(value), Tensor) or value.dim() == 0)
+    if isinstance(peek(value), Tensor):
+        require_fill_value(value, table.dtype)
     dim, index, table = dim_of(table, dim), places.apart_from(table, index), with_a_dim(table)
     require(table.shape[dim] > 0 or index.numel() == 0)
     index = places.along(dim, places.wrapped(index, table.shape[dim]), table.shape)

@@ -8,7 +8,8 @@ import operator
 import torch
 from torch import Tensor
 
-from torch_dipu._compose.book import recipe, require
+from torch_dipu._compose.book import REAL, recipe, require
+from torch_dipu._compose.decompositions import take_from_pytorch
 from torch_dipu._compose.numbers import Number, calculate, peek
 from torch_dipu._compose.recipes.formulas import choose, formula, on_device, polynomial
 
@@ -24,6 +25,8 @@ _BERNOULLI = (
     -3617 / 510,
 )  # Even ones.
 _WINITZKI = 0.147  # The constant of his approximation of erf, which can be inverted.
+
+take_from_pytorch(aten.sinc, aten.special_log_ndtr, dtypes=REAL, is_elementwise=True)
 
 
 def _by_dtype(x: Tensor, for_float32: int, for_float64: int) -> int:
@@ -85,12 +88,6 @@ def _logit_backward(gradient: Tensor, x: Tensor, eps: Number, *, out: Tensor) ->
     choose(is_outside, outside, gradient / (1 - x).mul_(x), out)
 
 
-@formula(aten.sinc)
-def _sinc(x: Tensor, *, out: Tensor) -> None:
-    angle = x * math.pi
-    choose(x == 0, 1, angle.sin().div_(angle), out)
-
-
 @formula(aten.special_spherical_bessel_j0)
 def _spherical_bessel(x: Tensor, *, out: Tensor) -> None:
     choose(x == 0, 1, choose(x.isinf(), 0, x.sin().div_(x)), out)
@@ -132,13 +129,6 @@ def _scaled_erfc(x: Tensor, *, out: Tensor) -> None:
         fraction = torch.div(level / 2, fraction).add_(x)
     far = torch.div(1 / math.sqrt(math.pi), fraction)
     torch.where(x > 3, far, (x * x).exp_().mul_(x.erfc()), out=out)
-
-
-@formula(aten.special_log_ndtr)
-def _log_normal_share(x: Tensor, *, out: Tensor) -> None:
-    t = x * math.sqrt(0.5)
-    left = aten.special_erfcx(-t).mul_(0.5).log_().sub_(t * t)
-    torch.where(x < -1, left, t.erfc().mul_(-0.5).log1p_(), out=out)
 
 
 def _polygamma_of_positive(order: int, x: Tensor) -> Tensor:
