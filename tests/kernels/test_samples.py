@@ -13,7 +13,7 @@ from tests.kernels.test_reductions import REDUCTIONS, SLACK
 from tests.support.set_ups import HOST, under
 
 NAMES = {*REDUCTIONS, "linalg.vector_norm", "norm", *(f"_foreach_{name}" for name, _ in CALLS)}
-NAMES |= {"_foreach_norm"}
+NAMES = NAMES - {"l1", "l2", "linf"} | {"_foreach_norm"}  # The three are orders of the norm.
 # Importing PyTorch's test library changes global state, so these have a child to themselves.
 pytestmark = [pytest.mark.slow, under(HOST.but("OpInfo"))]
 

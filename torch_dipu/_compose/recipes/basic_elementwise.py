@@ -46,7 +46,7 @@ for _op, _code, _dtypes in [
     (aten.round, Unary.RINT, FLOATS),
 ]:
     _elementwise(_op)(functools.partial(_unary, _code, _dtypes))
-for _overload, _binary_code, _dtypes in [
+_BINARY: list[tuple[Any, Binary, Any]] = [
     (aten.mul.Tensor, Binary.MUL, REAL),
     (aten.div.Tensor, Binary.DIV, FLOATS),
     (aten.maximum, Binary.MAX, REAL),
@@ -60,7 +60,8 @@ for _overload, _binary_code, _dtypes in [
     (aten.bitwise_xor.Tensor, Binary.XOR, _BITS),
     (aten.bitwise_left_shift.Tensor, Binary.SHIFT_LEFT, INTEGERS),
     (aten.bitwise_right_shift.Tensor, Binary.SHIFT_RIGHT, INTEGERS),
-]:
+]
+for _overload, _binary_code, _dtypes in _BINARY:
     _elementwise(_overload)(functools.partial(_binary, _binary_code, _dtypes))
 for _relation in Compare:
     _packet = getattr(aten, _relation.name.lower())
