@@ -49,7 +49,9 @@ py::object argument_object(const c10::Argument& argument, const IValue& value) {
 // Tensors with the sizes, strides and dtypes of a functional op's results. Those of a structured op
 // are on the device, and the others on "meta".
 py::list models_of(const std::string& name, c10::ArrayRef<IValue> arguments) {
-  const c10::OperatorHandle op = backend::find_op(name).value();
+  const std::optional<c10::OperatorHandle> found = backend::find_op(name);
+  if (!found) throw py::key_error(name);
+  const c10::OperatorHandle& op = *found;
   Stack stack = arguments.slice(0, op.schema().arguments().size()).vec();
   py::list models;
   if (backend::is_structured(op)) {

@@ -23,7 +23,7 @@ import torch_dipu
 import torch_dipu._compose
 
 MOST_PARAMETERS = 12_000_000
-SECONDS = 40
+SECONDS = 15  # Of CPU time, for each side.
 VERDICTS = ["on the device", "falls back", "differs", "fails", "not counted"]
 SMALL = {
     "hidden_size d_model n_embd embed_dim dim embedding_size projection_dim": 64,
@@ -100,8 +100,8 @@ def verdict_on(name):
         model, inputs, expected = on_the_cpu(name)
     except Exception:
         return "not counted", ""
-    signal.signal(signal.SIGALRM, lambda *_: os._exit(VERDICTS.index("fails")))
-    signal.alarm(SECONDS)
+    signal.signal(signal.SIGPROF, lambda *_: os._exit(VERDICTS.index("fails")))
+    signal.setitimer(signal.ITIMER_PROF, SECONDS)
     try:
         with torch_dipu.record_fallbacks() as report:
             got = results_of(model.cuda(), {key: value.cuda() for key, value in inputs.items()})
@@ -120,8 +120,8 @@ def run(every=1):
     counts = collections.Counter()
     for name in list(MODEL_MAPPING_NAMES)[::every]:
         if (child := os.fork()) == 0:
-            signal.signal(signal.SIGALRM, lambda *_: os._exit(VERDICTS.index("not counted")))
-            signal.alarm(SECONDS)
+            signal.signal(signal.SIGPROF, lambda *_: os._exit(VERDICTS.index("not counted")))
+            signal.setitimer(signal.ITIMER_PROF, SECONDS)
             verdict, detail = verdict_on(name)
             print(f"{name}: {verdict} {detail:.200}", flush=True)
             os._exit(VERDICTS.index(verdict))

@@ -93,7 +93,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> fused_backward(
           laid_out_like(value, to_value), Tensor()};
 }
 
-const AdapterFile kAttentionAdapters([](Adapters& adapters) {
+void add_attention_adapters(Adapters& adapters) {
   // Attention asks this stub directly, not the op of the same name.
   if (device_type() == at::kCUDA) {
     at::native::_fused_sdp_choice_stub.set_cuda_dispatch_ptr(choose_backend);
@@ -106,7 +106,8 @@ const AdapterFile kAttentionAdapters([](Adapters& adapters) {
   adapters.add<kOnCpu, fused>({"_scaled_dot_product_fused_attention_overrideable"}, how);
   adapters.add<kOnCpu, fused_backward>(
       {"_scaled_dot_product_fused_attention_overrideable_backward"}, how);
-});
+}
+const AdapterFile kAttentionAdapters(add_attention_adapters);
 
 }  // namespace
 }  // namespace dipu::backend

@@ -20,7 +20,7 @@ void fused_step(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* 
   on_contiguous_copies(op, keys, stack);
 }
 
-const AdapterFile kContiguousOnlyAdapters([](Adapters& adapters) {
+void add_contiguous_only_adapters(Adapters& adapters) {
   const Adapter how{.reason = "The CPU's kernel ignores the strides of what it writes."};
   // A rule for all ops would cost every `add(out=slice)` a copy.
   adapters.add<kOnCpu, on_contiguous_copies>(
@@ -34,7 +34,8 @@ const AdapterFile kContiguousOnlyAdapters([](Adapters& adapters) {
        {"_fused_adagrad_", "_fused_adam_", "_fused_adamw_", "_fused_sgd_"}) {
     adapters.add<kOnCpu, fused_step>({step, step + ".tensor_lr"}, how);
   }
-});
+}
+const AdapterFile kContiguousOnlyAdapters(add_contiguous_only_adapters);
 
 }  // namespace
 

@@ -51,7 +51,7 @@ void trace(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::
       keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::Tracer), stack);
 }
 
-const AdapterFile kConvolutionAdapters([](Adapters& adapters) {
+void add_convolution_adapters(Adapters& adapters) {
   adapters.add<kOnCpu, convolve>(
       {"convolution", "convolution_backward"},
       {.reason = "PyTorch's composite would choose one of NVIDIA's kernels."});
@@ -59,7 +59,8 @@ const AdapterFile kConvolutionAdapters([](Adapters& adapters) {
       {"_convolution"}, {.reason = "It calls `convolution`, without cuDNN's flags."});
   Registrar().add(public_form(), c10::DispatchKey::Tracer,
                   torch::CppFunction::makeFromBoxedFunction<trace>());
-});
+}
+const AdapterFile kConvolutionAdapters(add_convolution_adapters);
 
 }  // namespace
 }  // namespace dipu::backend

@@ -143,12 +143,13 @@ Tensor& copy(Tensor& self, const Tensor& source, bool non_blocking) {
   return self;
 }
 
-const AdapterFile kCopyAdapters([](Adapters& adapters) {
+void add_copy_adapters(Adapters& adapters) {
   adapters.add<kOnDevice, copy>(
       {"copy_"},
       {.reason = "The vendor copies the bytes. The CPU converts what is not a plain copy.",
        .kinds = {c10::DispatchKey::Dense, c10::DispatchKey::Quantized}});
-});
+}
+const AdapterFile kCopyAdapters(add_copy_adapters);
 
 }  // namespace
 }  // namespace dipu::backend

@@ -55,7 +55,7 @@ Tensor& sum_of_numbers_out(const Tensor& input, at::OptionalIntArrayRef dims, bo
                             : at::nansum_out(out, input, dims, keeps_dims, dtype);
 }
 
-const AdapterFile kCudaDtypeAdapters([](Adapters& adapters) {
+void add_cuda_dtype_adapters(Adapters& adapters) {
   const Adapter how{.reason = "CUDA takes dtypes that the CPU's kernel refuses."};
   adapters.add<kOnCpu, magnitude_out>({"abs.out"}, how);
   adapters.add<kOnCpu, count_in_bins>({"histc"}, how);
@@ -63,7 +63,8 @@ const AdapterFile kCudaDtypeAdapters([](Adapters& adapters) {
   adapters.add<kOnCpu, sum_of_numbers>({"nansum"}, how);
   adapters.add<kOnCpu, sum_of_numbers_out>({"nansum.out"}, how);
   adapters.add<kOnCpu, sum_of_diagonal>({"trace"}, {.reason = how.reason, .widens_itself = true});
-});
+}
+const AdapterFile kCudaDtypeAdapters(add_cuda_dtype_adapters);
 
 }  // namespace
 }  // namespace dipu::backend

@@ -92,7 +92,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> embedding_bag(
           mode == kMaximumMode ? places_of_maxima : sizes.new_empty({0})};
 }
 
-const AdapterFile kCudaResultAdapters([](Adapters& adapters) {
+void add_cuda_result_adapters(Adapters& adapters) {
   const Adapter how{.reason = "CUDA's results have other shapes or strides than the CPU's."};
   for (const std::string op : {"native_group_norm", "reflection_pad2d", "reflection_pad3d",
                                "replication_pad2d", "replication_pad3d"}) {
@@ -107,7 +107,8 @@ const AdapterFile kCudaResultAdapters([](Adapters& adapters) {
   adapters.add<kOnCpu, log_sigmoid_backward>({"log_sigmoid_backward"}, how);
   adapters.add<kOnCpu, log_sigmoid_backward_out>({"log_sigmoid_backward.grad_input"}, how);
   adapters.add<kOnCpu, embedding_bag>({"_embedding_bag", "_embedding_bag_forward_only"}, how);
-});
+}
+const AdapterFile kCudaResultAdapters(add_cuda_result_adapters);
 
 }  // namespace
 }  // namespace dipu::backend

@@ -31,12 +31,13 @@ Tensor masked_scale(const Tensor& input, const Tensor& mask, double scale) {
   return input.mul(mask).mul_(scale);
 }
 
-const AdapterFile kDropoutAdapters([](Adapters& adapters) {
+void add_dropout_adapters(Adapters& adapters) {
   const Adapter how{.reason = "The mask must come from the device's generator."};
   adapters.add<kOnDevice, native_dropout>({"native_dropout"}, how);
   adapters.add<kOnDevice, fused_dropout>({"_fused_dropout"}, how);
   adapters.add<kOnDevice, masked_scale>({"_masked_scale"}, how);
-});
+}
+const AdapterFile kDropoutAdapters(add_dropout_adapters);
 
 }  // namespace
 }  // namespace dipu::backend

@@ -81,10 +81,11 @@ void transform(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::j
   result = order_of_result(input, result, dims).arrange(result);
 }
 
-const AdapterFile kFftAdapters([](Adapters& adapters) {
+void add_fft_adapters(Adapters& adapters) {
   adapters.add<kOnCpu, transform>({"_fft_c2c", "_fft_c2r", "_fft_r2c"},
                                   {.reason = "cuFFT has other dtypes and strides than the CPU."});
-});
+}
+const AdapterFile kFftAdapters(add_fft_adapters);
 
 }  // namespace
 }  // namespace dipu::backend

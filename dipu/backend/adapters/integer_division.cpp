@@ -65,7 +65,7 @@ void least_common_multiple(const c10::OperatorHandle& op, c10::DispatchKeySet ke
   op.redispatchBoxed(keys, stack);
 }
 
-const AdapterFile kIntegerDivisionAdapters([](Adapters& adapters) {
+void add_integer_division_adapters(Adapters& adapters) {
   const Adapter how{.reason = "On CUDA, an integer division by zero spoils only that element."};
   adapters.add<kOnCpu, divide_safely<true>>(
       {"div.Tensor_mode", "div_.Tensor_mode", "div.out_mode", "floor_divide",
@@ -76,7 +76,8 @@ const AdapterFile kIntegerDivisionAdapters([](Adapters& adapters) {
        "fmod.Tensor", "fmod_.Tensor", "fmod.Tensor_out"},
       how);
   adapters.add<kOnCpu, least_common_multiple>({"lcm", "lcm_", "lcm.out"}, how);
-});
+}
+const AdapterFile kIntegerDivisionAdapters(add_integer_division_adapters);
 
 }  // namespace
 }  // namespace dipu::backend

@@ -118,7 +118,7 @@ Tensor bmm(const Tensor& left, const Tensor& right) {
   return products;
 }
 
-const AdapterFile kMatmulAdapters([](Adapters& adapters) {
+void add_matmul_adapters(Adapters& adapters) {
   if (!prefers_onednn()) return;
   static_assert(std::is_same_v<decltype(mm), at::_ops::mm::schema> &&
                 std::is_same_v<decltype(addmm), at::_ops::addmm::schema> &&
@@ -127,7 +127,8 @@ const AdapterFile kMatmulAdapters([](Adapters& adapters) {
   adapters.add<kOnCpu, mm>({"mm"}, how);
   adapters.add<kOnCpu, addmm>({"addmm"}, how);
   adapters.add<kOnCpu, bmm>({"bmm"}, how);
-});
+}
+const AdapterFile kMatmulAdapters(add_matmul_adapters);
 
 }  // namespace
 }  // namespace dipu::backend

@@ -36,13 +36,14 @@ void product_in_dtype(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*
   arguments.finish(*stack, std::move(result));
 }
 
-const AdapterFile kMatmulOutDtypeAdapters([](Adapters& adapters) {
+void add_matmul_out_dtype_adapters(Adapters& adapters) {
   for (const std::string op : {"mm", "bmm", "addmm", "baddbmm"}) {
     adapters.add<kOnCpu, product_in_dtype>(
         {op + ".dtype", op + ".dtype_out"},
         {.reason = "The CPU has no product with an `out_dtype`."});
   }
-});
+}
+const AdapterFile kMatmulOutDtypeAdapters(add_matmul_out_dtype_adapters);
 
 }  // namespace
 }  // namespace dipu::backend

@@ -51,13 +51,14 @@ void uniform_draws(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stac
   draw_wide(op, keys, *stack).clamp_max_(just_below(self, high, low).item());
 }
 
-const AdapterFile kNarrowDrawAdapters([](Adapters& adapters) {
+void add_narrow_draw_adapters(Adapters& adapters) {
   const Adapter how{.reason = "Rounding to 16 bits must not leave the distribution's support.",
                     .widens_itself = true};
   adapters.add<kOnCpu, positive_draws>({"exponential_", "_standard_gamma"}, how);
   adapters.add<kOnCpu, shares_of_one>({"_sample_dirichlet"}, how);
   adapters.add<kOnCpu, uniform_draws>({"uniform_"}, how);
-});
+}
+const AdapterFile kNarrowDrawAdapters(add_narrow_draw_adapters);
 
 }  // namespace
 }  // namespace dipu::backend

@@ -85,7 +85,7 @@ void class_loss_gradient(const c10::OperatorHandle& op, c10::DispatchKeySet keys
                targets.losses_for(scale).to(input.scalar_type()));
 }
 
-const AdapterFile kNarrowLookupAdapters([](Adapters& adapters) {
+void add_narrow_lookup_adapters(Adapters& adapters) {
   const Adapter how{.reason = "It widens only the few 16-bit elements that it touches.",
                     .widens_itself = true};
   adapters.add<kOnCpu, embedding_gradient>({"embedding_dense_backward"}, how);
@@ -93,7 +93,8 @@ const AdapterFile kNarrowLookupAdapters([](Adapters& adapters) {
     adapters.add<kOnCpu, class_loss>({op + "_forward", op + "_forward.output"}, how);
     adapters.add<kOnCpu, class_loss_gradient>({op + "_backward", op + "_backward.grad_input"}, how);
   }
-});
+}
+const AdapterFile kNarrowLookupAdapters(add_narrow_lookup_adapters);
 
 }  // namespace
 }  // namespace dipu::backend

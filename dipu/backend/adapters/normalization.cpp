@@ -59,7 +59,7 @@ void batch_norm(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* 
   fill_out(result_at(op, *stack, 2), widened(variance).add(arguments["eps"].toDouble()).rsqrt_());
 }
 
-const AdapterFile kNormalizationAdapters([](Adapters& adapters) {
+void add_normalization_adapters(Adapters& adapters) {
   const Adapter how{.reason = "CUDA keeps the statistics of 16-bit inputs in float32.",
                     .widens_itself = true};
   adapters.add<kOnCpu, batch_norm>(
@@ -72,7 +72,8 @@ const AdapterFile kNormalizationAdapters([](Adapters& adapters) {
                                             how);
   adapters.add<kOnCpu, norm_forward>({"native_layer_norm"}, how);
   adapters.add<kOnCpu, layer_norm_backward>({"native_layer_norm_backward"}, how);
-});
+}
+const AdapterFile kNormalizationAdapters(add_normalization_adapters);
 
 }  // namespace
 }  // namespace dipu::backend

@@ -255,7 +255,7 @@ void efficient_backward(const c10::OperatorHandle& op, Stack* stack) {
               laid_out("value", to.value), wants_bias ? mask_gradient(bias, to.bias) : Tensor());
 }
 
-const AdapterFile kNvidiaAttentionAdapters([](Adapters& adapters) {
+void add_nvidia_attention_adapters(Adapters& adapters) {
   const Adapter how{.reason =
                         "Only NVIDIA has this kernel, so attention is computed block by block."};
   adapters.add<kOnDevice, flash_forward>(
@@ -268,7 +268,8 @@ const AdapterFile kNvidiaAttentionAdapters([](Adapters& adapters) {
       {"_scaled_dot_product_efficient_attention", "_efficient_attention_forward"}, how);
   adapters.add<kOnDevice, efficient_backward>(
       {"_scaled_dot_product_efficient_attention_backward", "_efficient_attention_backward"}, how);
-});
+}
+const AdapterFile kNvidiaAttentionAdapters(add_nvidia_attention_adapters);
 
 }  // namespace
 }  // namespace dipu::backend

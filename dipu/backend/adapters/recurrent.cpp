@@ -96,13 +96,14 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> gru_cell_backward(const Tenso
           bias_gradient(to_hidden_gates, has_bias)};
 }
 
-const AdapterFile kRecurrentAdapters([](Adapters& adapters) {
+void add_recurrent_adapters(Adapters& adapters) {
   const Adapter how{.reason = "The CPU has no fused cell."};
   adapters.add<kOnCpu, lstm_cell>({"_thnn_fused_lstm_cell"}, how);
   adapters.add<kOnCpu, lstm_cell_backward>({"_thnn_fused_lstm_cell_backward_impl"}, how);
   adapters.add<kOnCpu, gru_cell>({"_thnn_fused_gru_cell"}, how);
   adapters.add<kOnCpu, gru_cell_backward>({"_thnn_fused_gru_cell_backward"}, how);
-});
+}
+const AdapterFile kRecurrentAdapters(add_recurrent_adapters);
 
 }  // namespace
 }  // namespace dipu::backend

@@ -25,13 +25,14 @@ void move_to_device(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   op.callBoxedForDispatchKey(DispatchKey::CompositeImplicitAutograd, *stack);
 }
 
-const AdapterFile kRedirectAdapters([](Adapters& adapters) {
+void add_redirect_adapters(Adapters& adapters) {
   if (mode() != Mode::kRedirected) return;
   adapters.add<kOnDevice, move_to_device>(
       {"to.device", "to.dtype_layout"},
       {.reason = "In this mode, \"cuda\" names the device too.",
        .kinds = {DispatchKey::Dense, DispatchKey::AutogradFunctionality}});
-});
+}
+const AdapterFile kRedirectAdapters(add_redirect_adapters);
 
 }  // namespace
 

@@ -56,11 +56,12 @@ std::tuple<Tensor, Tensor> rms_norm_backward(const Tensor& gradient, const Tenso
   return {to_input, to_weight};
 }
 
-const AdapterFile kRmsNormAdapters([](Adapters& adapters) {
+void add_rms_norm_adapters(Adapters& adapters) {
   const Adapter how{.reason = "The CPU has no fused RMS norm.", .widens_itself = true};
   adapters.add<kOnCpu, rms_norm>({"_fused_rms_norm"}, how);
   adapters.add<kOnCpu, rms_norm_backward>({"_fused_rms_norm_backward"}, how);
-});
+}
+const AdapterFile kRmsNormAdapters(add_rms_norm_adapters);
 
 }  // namespace
 }  // namespace dipu::backend

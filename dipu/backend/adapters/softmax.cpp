@@ -39,7 +39,7 @@ Tensor& backward_out(const Tensor& gradient, const Tensor& output, int64_t dim,
   return fill_out(out, backward<kernel>(gradient, output, dim, input_dtype));
 }
 
-const AdapterFile kSoftmaxAdapters([](Adapters& adapters) {
+void add_softmax_adapters(Adapters& adapters) {
   const Adapter how{.reason = "CUDA fuses a cast into softmax, and follows the strides of `out`."};
   adapters.add<kOnCpu, forward<at::_softmax>>({"_softmax"}, how);
   adapters.add<kOnCpu, forward<at::_log_softmax>>({"_log_softmax"}, how);
@@ -53,7 +53,8 @@ const AdapterFile kSoftmaxAdapters([](Adapters& adapters) {
   adapters.add<kOnCpu,
                backward_out<at::_log_softmax_backward_data, at::_log_softmax_backward_data_outf>>(
       {"_log_softmax_backward_data.out"}, how);
-});
+}
+const AdapterFile kSoftmaxAdapters(add_softmax_adapters);
 
 }  // namespace
 }  // namespace dipu::backend

@@ -15,12 +15,13 @@ std::tuple<Tensor, Tensor> reducing_product(const Tensor& sparse, const Tensor& 
   return at::_sparse_mm_reduce_impl(sparse, dense.clone().set_requires_grad(true), reduction);
 }
 
-const AdapterFile kSparseAdapters([](Adapters& adapters) {
+void add_sparse_adapters(Adapters& adapters) {
   adapters.add<kOnCpu, reducing_product>(
       {"_sparse_mm_reduce_impl"},
       {.reason = "The CPU's kernel must be told to keep what the backward needs.",
        .kinds = {c10::DispatchKey::SparseCsr}});
-});
+}
+const AdapterFile kSparseAdapters(add_sparse_adapters);
 
 }  // namespace
 }  // namespace dipu::backend

@@ -125,7 +125,7 @@ void record_stream(Tensor& self, c10::Stream stream) {
   record_use(self.storage().data_ptr(), from_torch(stream));
 }
 
-const AdapterFile kStorageAdapters([](Adapters& adapters) {
+void add_storage_adapters(Adapters& adapters) {
   const Adapter how{.reason = "It only allocates memory, or changes which memory a tensor covers."};
   adapters.add<kOnDevice, empty>({"empty.memory_format"}, how);
   adapters.add<kOnDevice, empty_strided>({"empty_strided"}, how);
@@ -140,7 +140,8 @@ const AdapterFile kStorageAdapters([](Adapters& adapters) {
   adapters.add<kOnDevice, at::native::as_strided_tensorimpl>({"as_strided"}, how);
   adapters.add<kOnDevice, at::native::view>({"view"}, how);
   adapters.add<kOnDevice, at::native::_reshape_alias>({"_reshape_alias"}, how);
-});
+}
+const AdapterFile kStorageAdapters(add_storage_adapters);
 
 }  // namespace
 }  // namespace dipu::backend

@@ -25,7 +25,7 @@ Tensor flatten_indices(const Tensor& indices, c10::IntArrayRef size) {
   return places;
 }
 
-const AdapterFile kStubCallerAdapters([](Adapters& adapters) {
+void add_stub_caller_adapters(Adapters& adapters) {
   adapters.add<kOnCpu, whole_composite>(
       {"conj_physical_", "ldexp.Tensor", "ldexp.out", "ldexp_", "mode.values"},
       {.reason = "PyTorch's composite would call one of NVIDIA's kernels directly."});
@@ -35,7 +35,8 @@ const AdapterFile kStubCallerAdapters([](Adapters& adapters) {
   } else {
     at::native::flatten_indices_stub.set_privateuse1_dispatch_ptr(flatten_indices);
   }
-});
+}
+const AdapterFile kStubCallerAdapters(add_stub_caller_adapters);
 
 }  // namespace
 }  // namespace dipu::backend

@@ -114,7 +114,7 @@ Tensor input_gradient(const Tensor& gradient, const Tensor& input, const Tensor&
       .to(input.scalar_type());
 }
 
-const AdapterFile kSyncBatchNormAdapters([](Adapters& adapters) {
+void add_sync_batch_norm_adapters(Adapters& adapters) {
   const Adapter how{.reason = "The CPU lacks the steps of SyncBatchNorm.", .widens_itself = true};
   adapters.add<kOnCpu, statistics>({"batch_norm_stats"}, how);
   adapters.add<kOnCpu, gather>({"batch_norm_gather_stats"}, how);
@@ -123,7 +123,8 @@ const AdapterFile kSyncBatchNormAdapters([](Adapters& adapters) {
   adapters.add<kOnCpu, normalize_out>({"batch_norm_elemt.out"}, how);
   adapters.add<kOnCpu, reduce_gradient>({"batch_norm_backward_reduce"}, how);
   adapters.add<kOnCpu, input_gradient>({"batch_norm_backward_elemt"}, how);
-});
+}
+const AdapterFile kSyncBatchNormAdapters(add_sync_batch_norm_adapters);
 
 }  // namespace
 }  // namespace dipu::backend

@@ -75,7 +75,7 @@ void cross_entropy(const c10::OperatorHandle& op, Stack* stack) {
                                                         : run_parts(op, stack);
 }
 
-const AdapterFile kWideCompositeAdapters([](Adapters& adapters) {
+void add_wide_composite_adapters(Adapters& adapters) {
   const Adapter how{.reason = "Its parts run in float32, since 16 bits would round between them."};
   adapters.add<kOnDevice, parts_in_float32>({"_euclidean_dist",
                                              "_grid_sampler_2d_cpu_fallback",
@@ -119,7 +119,8 @@ const AdapterFile kWideCompositeAdapters([](Adapters& adapters) {
   adapters.add<kOnDevice, connectionist_loss>({"ctc_loss.IntList", "ctc_loss.Tensor"},
                                               above_autograd);
   adapters.add<kOnDevice, cross_entropy>({"cross_entropy_loss"}, above_autograd);
-});
+}
+const AdapterFile kWideCompositeAdapters(add_wide_composite_adapters);
 
 }  // namespace
 }  // namespace dipu::backend

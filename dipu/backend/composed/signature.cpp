@@ -125,7 +125,7 @@ Signature::Signature(const c10::OperatorHandle& op, const Device& device,
                      c10::ArrayRef<IValue> arguments) {
   constexpr size_t kUsualLength = 256;
   key.reserve(kUsualLength);
-  append(key, &op.schema());
+  append(key, reinterpret_cast<uintptr_t>(&op.schema()));
   key += static_cast<char>(device.index());
   key += static_cast<char>(c10::get_default_dtype_as_scalartype());
   key += at::globalContext().deterministicAlgorithms() ? 'D' : 'd';

@@ -146,7 +146,7 @@ PrecisionRule::PrecisionRule(const c10::FunctionSchema& schema, bool is_left_to_
       indexed_(indexed_op_of(schema)) {}
 
 std::string PrecisionRule::description() const {
-  const std::string narrow = kind_ == Kind::kAsItIs ? "" : "16-bit calls in float32";
+  std::string narrow = kind_ == Kind::kAsItIs ? "" : "16-bit calls in float32";
   if (long_sum_ == nullptr) return narrow;
   return narrow + (narrow.empty() ? "" : ", and ") + "long sums in float64";
 }

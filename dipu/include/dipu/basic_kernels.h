@@ -19,6 +19,8 @@
 #ifndef DIPU_BASIC_KERNELS_H
 #define DIPU_BASIC_KERNELS_H
 
+/* NOLINTBEGIN(performance-enum-size): this header is C. */
+
 /* ---- Elementwise ----
  * All tensors but a number have the sizes of `out`, and unless said otherwise its dtype. */
 
@@ -148,5 +150,7 @@ typedef enum DipuCompare {
 
 /* out[b] = x[b] @ y[b]. All three have rank 3 and one dtype. */
 #define DIPU_MATMUL_SCHEMA "dipu::matmul(Tensor x, Tensor y, Tensor(a!) out) -> ()"
+
+/* NOLINTEND(performance-enum-size) */
 
 #endif /* DIPU_BASIC_KERNELS_H */
