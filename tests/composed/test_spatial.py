@@ -193,3 +193,14 @@ def test_real_sizes(function, sizes, dtype):
     gradient = torch.rand_like(function(*inputs))
     with judged():
         function(*inputs).backward(gradient)
+
+
+@under(BASIC, slow(ASCEND))
+@pytest.mark.parametrize(("upper", "left", "unit"), [(False, True, True), (True, False, False)])
+def test_a_small_triangular_system_is_solved_on_the_device(upper, left, unit):
+    torch.manual_seed(0)
+    a = (torch.randn(2, 1, 9, 9) / 4 + 2 * torch.eye(9)).cuda().requires_grad_()
+    b = torch.randn(3, 9, 9).cuda().requires_grad_()
+    with judged():
+        x = torch.linalg.solve_triangular(a, b, upper=upper, left=left, unitriangular=unit)
+        x.square().sum().backward()

@@ -13,6 +13,7 @@ from torch_dipu._compose.numbers import Number, equals, fits, peek
 from torch_dipu._compose.recipes.self_checked import self_checked
 
 aten = torch.ops.aten
+_MOST_ROWS_TO_SOLVE = 128
 
 
 def _require_one_dtype(*tensors: Tensor) -> None:
@@ -136,3 +137,23 @@ for _rank, _plain, _adding in [(2, aten.mm, aten.addmm), (3, aten.bmm, aten.badd
     recipe(_adding.dtype, is_modelled=False, mixes=True, takes_numbers=True)(
         functools.partial(_add_product_in, _rank)
     )
+
+
+@recipe(aten.linalg_solve_triangular, dtypes={torch.float32, torch.float64})
+def _solve_triangular(
+    a: Tensor, b: Tensor, upper: bool, left: bool, has_unit_diagonal: bool
+) -> Tensor:
+    """A row at a time, so only for small systems, such as the chunks of linear attention."""
+    if not left:
+        return _solve_triangular(a.mT, b.mT, not upper, True, has_unit_diagonal).mT
+    size = a.shape[-1]
+    require(a.shape[-2] == size == b.shape[-2])
+    require(size <= _MOST_ROWS_TO_SOLVE, "so large a system")
+    x = b.new_empty(*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]).copy_(b)
+    for place in reversed(range(size)) if upper else range(size):
+        row, known = slice(place, place + 1), slice(place + 1, size) if upper else slice(0, place)
+        if known.start < known.stop:
+            x[..., row, :].sub_(a[..., row, known] @ x[..., known, :])
+        if not has_unit_diagonal:
+            x[..., row, :].div_(a[..., row, row])
+    return x
