@@ -284,3 +284,20 @@ def test_the_fallback_stays_first_where_it_copies_nothing(set_up):
     (row,) = [each for each in routes_named("roll.default") if each["tensors"] == "dense"]
     expected = ["fallback"] if set_up.name == "host" else ["composed", "fallback"]
     assert [step["step"] for step in row["steps"]] == expected
+
+
+@under(
+    BASIC, BASIC.but(DIPU_PYTHON_DEVICE_AS_CUDA="false"), slow(BASIC.but(DIPU_MOCK_CUDA="false"))
+)
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, torch.inference_mode])
+def test_each_mode_and_device_composes(mode):
+    def model(x):
+        places = torch.arange(4, device=x.device)
+        return F.layer_norm(F.embedding(places, x).tril() * 0.3, [7]).topk(2).values
+
+    x = torch.randn(5, 7, generator=torch.Generator().manual_seed(0))
+    with on_the_device(), mode():
+        for index in (0, 1, 1):
+            result = model(x.to(f"{torch_dipu.dipu.diputype}:{index}"))
+            assert result.device.index == index
+            assert_close(result.cpu(), model(x))
