@@ -127,6 +127,13 @@ typedef struct DipuPinnedGroup {
   DipuStatus (*allocate)(size_t bytes, void** address, DipuError* error);
   /* `bytes` is what `allocate` was given. No queued work uses the memory any more. */
   DipuStatus (*free)(void* address, size_t bytes, DipuError* error);
+
+  /* Optional, both or neither: pins the program's own memory, for cudaHostRegister. `bytes` is
+   * above 0, and the range may be unaligned but overlaps no other. Without `pin`, and after
+   * DIPU_UNSUPPORTED, the memory counts as pinned but its copies block. */
+  DipuStatus (*pin)(void* address, size_t bytes, DipuError* error);
+  /* The whole of a range that `pin` took. No queued work uses it any more. */
+  DipuStatus (*unpin)(void* address, size_t bytes, DipuError* error);
 } DipuPinnedGroup;
 
 /* ---- Memory export ----
@@ -577,6 +584,64 @@ typedef struct DipuCheckGroup {
   void (*recycle)(int32_t device, const void* address, size_t bytes, int32_t was_held);
 } DipuCheckGroup;
 
+/* ---- Monitoring ----
+ * What `dipu smi`, `torch.cuda.utilization` and `pynvml` show. Without this group they have only
+ * what `device_info` gives, and the memory of dipu's own processes.
+ *
+ * As in NVML, `card` counts all of the machine's devices from 0, hidden ones included. These
+ * functions, but for `card_of`, may come before `device_count` and in a forked child, so they
+ * should not start the driver. None of them waits for queued work. */
+
+typedef enum DipuReading {
+  DIPU_READING_TOTAL_MEMORY = 0,      /* Bytes. */
+  DIPU_READING_USED_MEMORY = 1,       /* Bytes, of all processes. */
+  DIPU_READING_BUSY = 2,              /* The percentage of recent time in which kernels ran. */
+  DIPU_READING_MEMORY_BUSY = 3,       /* Likewise, in which memory was read or written. */
+  DIPU_READING_TEMPERATURE = 4,       /* Degrees Celsius. */
+  DIPU_READING_POWER = 5,             /* Milliwatts. */
+  DIPU_READING_POWER_LIMIT = 6,       /* Milliwatts. */
+  DIPU_READING_ENERGY = 7,            /* Millijoules, since some fixed time. */
+  DIPU_READING_CLOCK = 8,             /* MHz, of the compute units. */
+  DIPU_READING_MAX_CLOCK = 9,         /* MHz. */
+  DIPU_READING_MEMORY_CLOCK = 10,     /* MHz. */
+  DIPU_READING_MAX_MEMORY_CLOCK = 11, /* MHz. */
+  DIPU_READING_FAN = 12               /* A percentage of the fan's full speed. */
+} DipuReading;
+
+/* dipu fills in the defaults and `struct_size`; the vendor overwrites what it knows. */
+typedef struct DipuCardInfo {
+  size_t struct_size;
+  char name[256];          /* Default: the vendor's name. */
+  char uuid[96];           /* Default: empty, and dipu makes one up. */
+  char bus_id[32];         /* On the PCI bus, as in "0000:3b:00.0". Default: empty. */
+  char driver_version[96]; /* Default: empty. */
+} DipuCardInfo;
+
+typedef struct DipuProcess {
+  int64_t pid;
+  uint64_t used_memory; /* Bytes, or DIPU_UNKNOWN_BYTES. */
+} DipuProcess;
+
+typedef struct DipuMonitorGroup {
+  size_t struct_size;
+
+  /* After DIPU_UNSUPPORTED, as for a library that is not installed, the group counts as absent. */
+  DipuStatus (*card_count)(int32_t* count, DipuError* error);
+  /* One DipuReading, as it is now. DIPU_UNSUPPORTED for one that the card lacks, and for a number
+   * that the vendor does not know. */
+  DipuStatus (*read)(int32_t card, int32_t reading, uint64_t* value, DipuError* error);
+
+  /* Each of the rest is optional. */
+
+  /* The card that `device` is on. Default: the one with the same number. */
+  DipuStatus (*card_of)(int32_t device, int32_t* card, DipuError* error);
+  DipuStatus (*card_info)(int32_t card, DipuCardInfo* info, DipuError* error);
+  /* Sets `count` to the number of processes that use the card, and writes the first `capacity` of
+   * them. Without this, and after DIPU_UNSUPPORTED, dipu lists its own processes. */
+  DipuStatus (*processes)(int32_t card, DipuProcess* processes, size_t capacity, size_t* count,
+                          DipuError* error);
+} DipuMonitorGroup;
+
 /* ---- Settings ----
  * A vendor declares its own environment variables with DipuServices' `declare_setting`. dipu then
  * parses, checks and lists them as it does its own. */
@@ -656,6 +721,7 @@ typedef struct DipuVendor {
   uint64_t flags; /* DIPU_VENDOR_*. */
 
   const DipuCollectiveGroup* collectives;
+  const DipuMonitorGroup* monitor;
 } DipuVendor;
 
 /* What dipu offers a vendor. Valid for the life of the process. */
