@@ -1,6 +1,7 @@
 """What the stand-in exports for tests, for use in the process that runs over it."""
 
 import ctypes
+import json
 import os
 from collections import Counter
 from contextlib import contextmanager
@@ -55,6 +56,17 @@ def counted_calls():
     before, seen = calls(), Counter()
     yield seen
     seen.update(calls() - before)
+
+
+@contextmanager
+def logged_launches():
+    """The block's aclnn launches in order, filled in when it ends. See stand_in/log.h."""
+    ops, launches = Library("opapi", stand_in_end_log=ctypes.c_char_p), []
+    ops.stand_in_begin_log()
+    try:
+        yield launches
+    finally:
+        launches += map(json.loads, ops.stand_in_end_log().splitlines())
 
 
 def fail_next(function, code):
