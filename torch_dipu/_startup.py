@@ -7,7 +7,7 @@ import warnings
 
 import torch
 
-from torch_dipu import _C, _fallbacks
+from torch_dipu import _C, _fallbacks, _fused  # noqa: F401  The routes need its ops.
 from torch_dipu._runtime import memory_lifetime, native_cuda
 from torch_dipu._runtime.vendors import Selection, select_vendor
 
@@ -34,8 +34,9 @@ def start(selection: Selection | None = None) -> None:
         _C.read_dipu_as_cuda()
 
     # Each of these is built on what the step before has put in place.
-    from torch_dipu import _patches
+    from torch_dipu import _patches, _supplied
 
+    _supplied.install()
     _patches.install()
 
     from torch_dipu import dipu

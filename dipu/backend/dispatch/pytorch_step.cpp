@@ -49,6 +49,18 @@ class DefaultStep final : public Step {
   std::optional<c10::SafeKernelFunction> kernel_;
 };
 
+// A fused op's default that reads its tensors' values, which a graph's replay must read again.
+class ReadingStep final : public FunctionStep {
+ public:
+  ReadingStep()
+      : FunctionStep("composite", kComposite,
+                     KernelFunction::makeFromBoxedFunction<run_device_neutral>()) {}
+
+  [[nodiscard]] InCapture in_capture(c10::DispatchKeySet /*keys*/) const override {
+    return InCapture::kRecorded;
+  }
+};
+
 void run_derivative(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   op.callBoxedForDispatchKey(DispatchKey::Autograd, *stack);
 }
@@ -84,6 +96,9 @@ std::unique_ptr<Step> last_step(const Route& route) {
                                           KernelFunction::makeFromBoxedFunction<run_unrouted>());
   }
   if (!route.is_dense()) return nullptr;
+  if (op.schema().name().starts_with("dipu::") && op.hasTag(at::Tag::cudagraph_unsafe)) {
+    return std::make_unique<ReadingStep>();
+  }
   return is_composite(op) ? std::make_unique<DefaultStep>(route, "composite", kComposite)
                           : std::make_unique<DefaultStep>(route, "unavailable", kUnavailable);
 }

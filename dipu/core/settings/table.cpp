@@ -45,6 +45,11 @@ constexpr auto kTable = std::to_array<Setting>({
      .type = kBoolean,
      .default_value = "true",
      .meaning = "Off: the same as turning `DIPU_PYTHON_DEVICE_AS_CUDA` off."},
+    {.name = "DIPU_SUPPLY_LIBRARIES",
+     .type = kBoolean,
+     .default_value = "true",
+     .meaning = "Off: do not supply [dipu's own](libraries.md) flash-attn, xformers, apex and "
+                "pynvml."},
     {.name = "DIPU_SYNC_EXEC_MODE",
      .type = kBoolean,
      .default_value = "false",
