@@ -21,8 +21,8 @@ def define(
 ) -> OpOverload:
     """`meta` gives empty results with the default's sizes, dtypes and strides.
 
-    A graph records the ops that the default calls. If that `reads_values`, as by `tolist`, the graph
-    records the call whole instead, and each replay runs the default again.
+    A graph records the ops that the default calls. If that `reads_values`, as by `tolist`, the
+    graph records the call whole instead, and each replay runs the default again.
     """
     name = _library.define(schema, tags=(torch.Tag.cudagraph_unsafe,) if reads_values else ())
     _library.impl(name, default, "CompositeExplicitAutograd")

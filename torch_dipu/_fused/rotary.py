@@ -1,4 +1,4 @@
-"""Rotary embedding: `input * cos + turned(input) * sin`, where turning maps a pair (a, b) to (-b, a).
+"""Rotary embedding: `input * cos + turned(input) * sin`. Turning maps a pair (a, b) to (-b, a).
 
 A pair is two neighbours if `interleaved`, and else one element of each half of the last dimension.
 """

@@ -51,10 +51,10 @@ class Finder:
                 continue
             if wanted and _normalized(wanted) != _normalized(supplied.distribution):
                 continue
-            if spec := self._top_level(name):
-                # The real one stays in use if it was imported before dipu.
-                if getattr(sys.modules.get(name), "__file__", spec.origin) == spec.origin:
-                    yield SuppliedDistribution(name, PACKAGES)
+            spec = self._top_level(name)
+            # The real one stays in use if it was imported before dipu.
+            if spec and getattr(sys.modules.get(name), "__file__", spec.origin) == spec.origin:
+                yield SuppliedDistribution(name, PACKAGES)
 
     def _top_level(self, name: str) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, [str(PACKAGES)])
