@@ -31,6 +31,9 @@ Device::~Device() {
   };
   destroy(&streams_.front());
   for (const Rotation& rotation : rotations_) std::ranges::for_each(rotation.streams, destroy);
+  for (const Stream& stream : streams_) {
+    if (stream.only_captures()) destroy(&stream);
+  }
 }
 
 DipuDeviceInfo Device::query_info() const {
@@ -45,12 +48,12 @@ DipuDeviceInfo Device::query_info() const {
   return info;
 }
 
-Stream& Device::create_stream(int priority) {
+Stream& Device::create_stream(int priority, bool only_captures) {
   DipuStream native = nullptr;
   if (is_asynchronous_) {
     vendor().call("create a stream", vendor()->streams->stream_create, ordinal_, priority, &native);
   }
-  return streams_.emplace_back(*this, std::ssize(streams_), priority, native);
+  return streams_.emplace_back(*this, std::ssize(streams_), priority, native, only_captures);
 }
 
 Stream& Device::create_default_stream() {
@@ -70,6 +73,12 @@ Stream& Device::pool_stream(int priority) {
   Stream& stream = *rotation.streams[rotation.next];
   rotation.next = (rotation.next + 1) % kStreamsPerPriority;
   return stream;
+}
+
+Stream& Device::new_capture_stream() {
+  default_stream();
+  const std::scoped_lock lock(mutex_);
+  return create_stream(kNormalPriority, /*only_captures=*/true);
 }
 
 Stream& Device::stream_from_handle(uintptr_t handle) {
@@ -100,7 +109,9 @@ std::vector<const Stream*> Device::streams() {
   const std::scoped_lock lock(mutex_);
   std::vector<const Stream*> all;
   all.reserve(streams_.size());
-  for (const Stream& stream : streams_) all.push_back(&stream);
+  for (const Stream& stream : streams_) {
+    if (!stream.only_captures()) all.push_back(&stream);
+  }
   return all;
 }
 

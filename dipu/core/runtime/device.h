@@ -47,6 +47,8 @@ class Device {
   }
   // The next stream of the rotation. Priorities outside the two above are clamped.
   Stream& pool_stream(int priority);
+  // A new stream that `only_captures`. The two functions that cover all streams leave it out.
+  Stream& new_capture_stream();
   // The stream whose `handle()` is this, adopting one that the program created with the vendor.
   Stream& stream_from_handle(uintptr_t handle);
   // Throws std::invalid_argument if no stream has this id.
@@ -64,7 +66,7 @@ class Device {
   };
 
   Stream& create_default_stream();
-  Stream& create_stream(int priority);  // With the lock held.
+  Stream& create_stream(int priority, bool only_captures = false);  // With the lock held.
 
   const Vendor* vendor_;
   int index_;

@@ -13,8 +13,12 @@ class Event;
 // Where the vendor has no streams it is always idle.
 class Stream {
  public:
-  Stream(Device& device, int64_t id, int priority, DipuStream native)
-      : device_(&device), id_(id), priority_(priority), native_(native) {}
+  Stream(Device& device, int64_t id, int priority, DipuStream native, bool only_captures = false)
+      : device_(&device),
+        id_(id),
+        priority_(priority),
+        only_captures_(only_captures),
+        native_(native) {}
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
 
@@ -27,6 +31,8 @@ class Stream {
   // What programs see as the raw stream: the vendor's handle, or else a token that is 0 for the
   // default stream, as in CUDA.
   [[nodiscard]] uintptr_t handle() const;
+  // Whether its work goes into the vendor's graphs, and never runs here. Programs never see one.
+  [[nodiscard]] bool only_captures() const { return only_captures_; }
 
   [[nodiscard]] bool is_idle() const;
   void synchronize() const;
@@ -43,6 +49,7 @@ class Stream {
   Device* device_;
   int64_t id_;
   int priority_;
+  bool only_captures_;
   DipuStream native_;
 };
 

@@ -324,6 +324,17 @@ typedef struct DipuCall {
   /* 1 if the program now asks for deterministic algorithms, else 0. A kernel then gives the same
    * bits for the same inputs on every run, or declines. */
   int32_t (*is_deterministic)(void);
+
+  /* 1 if `stream` is being captured by the graphs group, else 0. A kernel that cannot be captured,
+   * as when it must wait or read a result, then answers DIPU_INVALID. That is no error: dipu leaves
+   * the call out of the graph and makes it at each replay, as it does one that uses `random`. */
+  int32_t is_captured;
+  /* In the place of `random`, only while `is_captured`. Gives the addresses of two uint64_t in
+   * device memory, each placed like a block. Before each launch of the graph, dipu writes that
+   * launch's seed and offset there, after `prepare`, unless it is NULL, has changed them. */
+  DipuStatus (*random_on_device)(const struct DipuCall* call,
+                                 void (*prepare)(uint64_t* seed, uint64_t* offset), void** seed,
+                                 void** offset, DipuError* error);
 } DipuCall;
 
 enum {
@@ -541,6 +552,32 @@ typedef struct DipuCollectiveGroup {
                            const uint64_t* sent_bytes, DipuError* error);
 } DipuCollectiveGroup;
 
+/* ---- Graphs ----
+ * Without this group, dipu replays a CUDA graph by making its calls one by one. With it, a run of
+ * calls that need only the device is captured once, and replayed by one launch. It needs the
+ * streams group. */
+
+typedef struct DipuGraphImpl* DipuGraph;
+
+typedef struct DipuGraphGroup {
+  size_t struct_size;
+
+  /* From here on, the work that this thread queues on `stream` is kept and does not run. That is
+   * only kernels and `copy_async`: the stream is idle, and nothing waits for it or records on it.
+   * All other calls must go on working, in any thread, `allocate` included. After DIPU_UNSUPPORTED
+   * or DIPU_OUT_OF_MEMORY, as when the driver has no more graphs, dipu does without. */
+  DipuStatus (*capture_begin)(int32_t device, DipuStream stream, DipuError* error);
+  /* Ends the capture, even if it fails, as it may after a call in it has failed. The graph keeps
+   * the work's addresses, and the values of all that it was given on the host, but for the pinned
+   * memory of a copy. dipu keeps those addresses valid, workspaces included. It may be empty. */
+  DipuStatus (*capture_end)(int32_t device, DipuStream stream, DipuGraph* graph, DipuError* error);
+  /* Queues all of the graph's work, in order, on any stream of its device. Earlier launches of it
+   * may still be queued, but come before this one. After DIPU_UNSUPPORTED, dipu makes the calls. */
+  DipuStatus (*launch)(int32_t device, DipuGraph graph, DipuStream stream, DipuError* error);
+  /* No launch of it is queued any more. */
+  DipuStatus (*destroy)(int32_t device, DipuGraph graph, DipuError* error);
+} DipuGraphGroup;
+
 /* ---- Checks ----
  * For simulators and debuggers: what a race check must know, and cannot see in the other calls.
  * Without this group nothing is told, and nothing else changes. */
@@ -721,6 +758,7 @@ typedef struct DipuVendor {
   uint64_t flags; /* DIPU_VENDOR_*. */
 
   const DipuCollectiveGroup* collectives;
+  const DipuGraphGroup* graphs;
   const DipuMonitorGroup* monitor;
 } DipuVendor;
 
