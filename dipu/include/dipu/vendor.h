@@ -332,7 +332,12 @@ enum {
   /* For a pointwise op whose result has its arguments' type. The kernel is given only the calls
    * that are one flat loop: the tensors, the result included, have one floating dtype and the same
    * sizes and gapless strides, but for numbers on the host. Such calls are cheaper to launch. */
-  DIPU_KERNEL_FLAT = 2
+  DIPU_KERNEL_FLAT = 2,
+  /* `backward` gets DIPU_VALUE_NONE for the schema's results. Autograd then does not keep them, and
+   * the program may change them in place. */
+  DIPU_KERNEL_BACKWARD_SKIPS_RESULTS = 256,
+  /* `backward` takes gradients with any strides, and fills ones laid out like their arguments. */
+  DIPU_KERNEL_BACKWARD_TAKES_STRIDES = 512
 };
 
 typedef struct DipuKernel {
