@@ -1,12 +1,12 @@
 """Code that was built for NVIDIA's GPUs never gets the device's addresses."""
 
 import importlib
+import operator
 import sys
 
 import numpy
 import pytest
 import torch
-import torch.utils.cpp_extension
 from torch.utils.dlpack import DLDeviceType
 
 from torch_dipu import _patches
@@ -53,13 +53,6 @@ def test_memory_of_a_real_gpu_is_not_taken_for_the_devices():
             torch.from_dlpack(foreign)
 
 
-def test_cuda_sources_are_not_built(tmp_path):
-    with pytest.raises(NotImplementedError, match=WHY):
-        torch.utils.cpp_extension.load_inline(
-            "on_nvidia", "", "__global__ void kernel() {}", build_directory=str(tmp_path)
-        )
-
-
 def test_kernels_from_cuda_sources_give_way():
     def nvidias(x):
         pytest.fail("NVIDIA's kernel was called.")
@@ -85,24 +78,10 @@ def test_view_from_cuda_sources_is_not_taken_for_an_op_in_place():
     assert torch.ops.on_nvidia.tail(x).tolist() == [1, 2]
 
 
-def test_triton_kernels_refuse():
-    triton = pytest.importorskip("triton", reason="Only the CUDA wheel brings Triton.")
-
-    @triton.jit
-    def kernel(pointer):
-        pass
-
-    configs = [triton.Config({}, num_warps=warps) for warps in (1, 2)]
-    for each in (kernel, triton.autotune(configs, key=[])(kernel)):
-        with pytest.raises(NotImplementedError, match=WHY):
-            each[(1,)](torch.ones(1, device="cuda"))
-    assert not torch.utils._triton.has_triton()
-
-
 def test_every_late_target_in_pytorch_exists():
     for each in _patches.late_replacements():
         if each.module.startswith("torch."):
-            assert hasattr(importlib.import_module(each.module), each.target)
+            operator.attrgetter(each.target)(importlib.import_module(each.module))
 
 
 def test_late_action_runs_after_the_import_or_at_once(tmp_path, monkeypatch):

@@ -17,7 +17,7 @@ from torch_dipu._patches.replacement import THIS_WHEEL, primitives
 REPLACEMENTS = [each for each in _patches.replacements() if THIS_WHEEL in each.wheels]
 TORCH = Path(torch.__file__).parent
 MAY_BE_REFUSED = re.compile(
-    "(?i)blas|solver|tunableop|untuned|jiterator|compiledversion|_mutex"  # NVIDIA's libraries.
+    "(?i)blas|solver|tunableop|untuned|jiterator|_mutex"  # NVIDIA's libraries.
     "|checkpoint|checkpool|streamtopool"  # Inductor's trees of graphs.
     "|(get|custom|changecurrent|cudahost)allocator$"  # Allocator objects.
 )
@@ -103,7 +103,6 @@ def test_what_needs_nvidia_refuses(call):
 def test_questions_about_nvidias_libraries_have_answers():
     assert torch.backends.cuda.is_built()
     assert not torch.backends.cudnn.is_available()
-    assert torch.backends.cudnn.version() is None
     assert torch.cuda.get_arch_list() == ["sm_80"]
     with pytest.raises(torch.cuda.CudaError, match=r"\(2\)"):
         torch.cuda.check_error(2)

@@ -9,6 +9,7 @@ from torch_dipu import _C
 from torch_dipu._patches import (
     attention,
     compiler,
+    cuda_sources,
     data_parallel,
     ddp,
     devices,
@@ -27,6 +28,8 @@ from torch_dipu._patches import (
     storages,
     streams,
     tensor_types,
+    triton,
+    versions,
 )
 from torch_dipu._patches.late import LateReplacement, when_imported
 from torch_dipu._patches.replacement import Replacement, apply
@@ -35,6 +38,7 @@ from torch_dipu._runtime.identity import MOCKS_CUDA
 
 _MOCKING_TOPICS = (
     attention,
+    cuda_sources,
     data_parallel,
     devices,
     distributed,
@@ -47,6 +51,7 @@ _MOCKING_TOPICS = (
     storages,
     streams,
     tensor_types,
+    versions,
 )
 
 # Libraries take "cuda" to mean that NVIDIA's binaries can run. A user's own setting stands.
@@ -79,9 +84,11 @@ def late_replacements() -> list[LateReplacement]:
         *attention.LATE_REPLACEMENTS,
         *compiler.LATE_REPLACEMENTS,
         *distributed.LATE_REPLACEMENTS,
+        *triton.LATE_REPLACEMENTS,
     ]
     if MOCKS_CUDA:
-        chosen += [*compiler.MOCKING_LATE_REPLACEMENTS, *foreign_kernels.LATE_REPLACEMENTS]
+        chosen += [*compiler.MOCKING_LATE_REPLACEMENTS, *triton.MOCKING_LATE_REPLACEMENTS]
+        chosen += [*cuda_sources.LATE_REPLACEMENTS, *versions.LATE_REPLACEMENTS]
     if _C.mode() == _C.Mode.REDIRECTED:
         chosen += fake_tensor.REDIRECTING_LATE_REPLACEMENTS
     return chosen
@@ -97,6 +104,7 @@ def install() -> None:
         tensor_types.enable()
         foreign_kernels.install()
         graphs.install()
+        triton.install()
         torch._C._jit_override_can_fuse_on_gpu(False)
         for name, value in _LIBRARY_SWITCHES.items():
             os.environ.setdefault(name, value)

@@ -1,21 +1,14 @@
 """Kernels that other libraries have built, or would build, for NVIDIA's GPUs."""
 
 import functools
-import inspect
-import os
 import re
-from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from torch_dipu import _C
-from torch_dipu._patches.late import LateReplacement, when_imported
-from torch_dipu._patches.replacement import THIS_WHEEL, Replacement, Wheels, refusal
-from torch_dipu._runtime.identity import is_ours
-
-_Function = Callable[..., Any]
+from torch_dipu._patches.late import when_imported
+from torch_dipu._patches.replacement import THIS_WHEEL, Replacement, Wheels
 
 # dipu routes PyTorch's own kernels, or they serve whatever the CUDA device is.
 _PYTORCHS_OWN = re.compile(r"aten|prims?|quantiz\w+|_?c10d\w*|_dtensor|fsdp|inductor|profiler")
@@ -69,48 +62,6 @@ def _get_routed_operation(name: str) -> Any:
     return operation, overloads
 
 
-def _guard_triton(run: _Function) -> _Function:
-    refuse = refusal(
-        "A Triton kernel",
-        "Triton compiles for NVIDIA's GPUs. Use PyTorch's own ops, or set TRITON_INTERPRET=1 to "
-        "run the kernel slowly on the CPU.",
-    )
-
-    @functools.wraps(run)
-    def run_unless_on_device(self: Any, *args: Any, **kwargs: Any) -> Any:
-        # Descriptors and reinterpreted tensors keep theirs in `base`.
-        values = (getattr(each, "base", each) for each in tree_leaves([args, kwargs]))
-        is_on_device = any(isinstance(v, torch.Tensor) and is_ours(v.device) for v in values)
-        if is_on_device and not _is_interpreted(self):
-            refuse()
-        return run(self, *args, **kwargs)
-
-    return run_unless_on_device
-
-
-def _is_interpreted(kernel: Any) -> bool:
-    """Through any autotuners and heuristics around it."""
-    while not inspect.isfunction(kernel.fn):
-        kernel = kernel.fn
-    return type(kernel).__name__ == "InterpretedFunction"
-
-
-def _guard_extension_builds(build: _Function) -> _Function:
-    refuse = refusal(
-        "An extension with CUDA sources",
-        "nvcc compiles for NVIDIA's GPUs. Build its C++ sources alone: ops with a kernel for the "
-        "CPU take the fallback.",
-    )
-
-    @functools.wraps(build)
-    def build_unless_for_nvidia(name: str, sources: list[str], *args: Any, **kwargs: Any) -> Any:
-        if any(os.fspath(source).endswith((".cu", ".cuh")) for source in sources):
-            refuse()
-        return build(name, sources, *args, **kwargs)
-
-    return build_unless_for_nvidia
-
-
 def install() -> None:
     route_libraries()
     for package in _PACKAGES_WITH_PYTHON_KERNELS:
@@ -118,28 +69,8 @@ def install() -> None:
 
 
 _NEW_KERNELS = "A library may have registered kernels for NVIDIA's GPUs."
-_POINTERS = "It would hand the device's addresses to NVIDIA's code."
 
 REPLACEMENTS = [
     Replacement("torch._ops._Ops.load_library", _load_and_route, _NEW_KERNELS),
     Replacement("torch._C._jit_get_operation", _get_routed_operation, _NEW_KERNELS),
-    Replacement(
-        "torch.cuda._compile_kernel",
-        refusal("torch.cuda._compile_kernel", "NVRTC compiles for NVIDIA's GPUs."),
-        _POINTERS,
-    ),
-]
-
-LATE_REPLACEMENTS = [
-    LateReplacement(
-        "bitsandbytes.cuda_specs",
-        "get_cuda_specs",
-        lambda _: lambda: None,
-        "It would load the library for NVIDIA's GPUs, and the fallback needs the CPU's.",
-    ),
-    LateReplacement("triton.runtime.jit", "JITFunction.run", _guard_triton, _POINTERS),
-    LateReplacement("triton.runtime.autotuner", "Autotuner.run", _guard_triton, _POINTERS),
-    LateReplacement(
-        "torch.utils.cpp_extension", "_jit_compile", _guard_extension_builds, _POINTERS
-    ),
 ]

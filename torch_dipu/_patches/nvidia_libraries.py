@@ -80,7 +80,6 @@ REPLACEMENTS = [
     _absent("torch._C._has_cusparselt", False),
     _absent("torch._C._has_magma", False),
     _absent("torch.cuda.has_magma", False),
-    _absent("torch.backends.cudnn.version", lambda: None),
     _absent("torch.backends.cudnn.is_acceptable", _never, Wheels.ALL),
     _absent("torch._C._can_use_cudnn_attention", _never),
 ]

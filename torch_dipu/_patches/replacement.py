@@ -17,6 +17,7 @@ class Wheels(enum.Flag):
     ALL = CPU | CUDA
 
 
+# Read before dipu gives the CPU wheel a version of CUDA.
 THIS_WHEEL = Wheels.CPU if torch.version.cuda is None else Wheels.CUDA
 
 REMOVED = object()  # As a replacement's value, it deletes the target.

@@ -1,6 +1,7 @@
 """Builds the stand-in for NVIDIA's libraries, and has the set-ups over it."""
 
 import functools
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from tests.support.set_ups import SetUp
 from tests.support.stand_ins import build_project
 
 BUILD = ROOT / "build" / "stand-in"
-IS_CUDA_WHEEL = torch.version.cuda is not None
+IS_CUDA_WHEEL = (Path(torch.__file__).parent / "lib" / "libtorch_cuda.so").exists()
 
 
 def build(*targets):
