@@ -9,6 +9,7 @@ import pytest
 
 from tests.kernels.support import ops_with_kernels
 from tests.support.processes import ROOT
+from tests.vendors.ascend.judge.marks import expanded
 from tests.vendors.ascend.set_ups import ASCEND
 
 PAGE = (ROOT / "docs" / "ascend-ops.md").read_text()
@@ -34,14 +35,6 @@ COMPARISON = """
                             void(typename Bare<Real>::Is...)>;
     }
 """
-
-
-def expanded(name):
-    braces = re.search(r"\{(.*?)\}", name)
-    if not braces:
-        return [name]
-    before, after = name[: braces.start()], name[braces.end() :]
-    return [each for choice in braces[1].split(",") for each in expanded(before + choice + after)]
 
 
 def rows_under(heading):

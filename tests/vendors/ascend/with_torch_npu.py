@@ -40,6 +40,7 @@ _DECLARATIONS = ROOT / "vendors" / "ascend" / "kernels" / "aclnn_ops.inc"
 _EXECUTOR_CACHE = Path(__file__).with_name("executor_cache.c")
 _PREAMBLE = "#include <stdint.h>\n#include <stdio.h>\nvoid stand_in_log(const char*);\n"
 _C_TYPES = {"Dtype": "int32_t", "bool": "_Bool"}
+_NOT_IN_CANN = {"TopkV2"}  # torch_npu prefers it, but Huawei's open sources have no such op.
 _SILENT = {"aclAppLog", "MsprofRegisterCallback"}
 
 
@@ -100,7 +101,7 @@ def _sources():
     linked = re.findall(r" U ((?:acl|Hccl|Msprof|rt[A-Z])\w+)$", undefined, re.MULTILINE)
     named = re.findall(rb"aclnn([A-Za-z0-9]+?)GetWorkspaceSize", library.read_bytes())
     declared, ops = declared_ops(), []
-    for name in sorted({each.decode() for each in named} - declared.keys()):
+    for name in sorted({each.decode() for each in named} - declared.keys() - _NOT_IN_CANN):
         twin = name.removeprefix("Inplace")
         ops.append(
             _in_place_twin(twin, declared[twin]) if twin in declared else _unmodelled_op(name)

@@ -1,0 +1,1 @@
+"""The cases. Each module here is imported, and lists its own by calling `case`."""
