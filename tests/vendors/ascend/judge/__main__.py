@@ -56,9 +56,7 @@ def parse_arguments():
 def check_the_whole(verdict, corrects_marks):
     verdict.require_each_reason_used()
     confirmed, total = verdict.confirmed(), len(verdict.declared)
-    print(
-        f"torch_npu confirms {len(confirmed)} of {total} aclnn ops ({len(confirmed) / total:.1%})."
-    )
+    print(f"torch_npu confirms {len(confirmed)} of {total} ops ({len(confirmed) / total:.1%}).")
     print("Only through the in-place twin:", *sorted(confirmed - verdict.called) or ["none"])
     print("Not confirmed:", *sorted(verdict.declared - confirmed) or ["none"])
     if len(confirmed) < LEAST_CONFIRMED * total:

@@ -4,6 +4,8 @@ only dipu: Relu          A launch that the other log has no partner for.
 only torch_npu: Relu
 Adds 1 type              The op, the argument's place from 0, and what differs about it: its
                          type, format, sizes, strides, value, length or presence.
+    Adds 0 rank              Both tensors are contiguous and as large, but their ranks differ.
+    Adds 1 number            The type of a number.
 """
 
 import math
@@ -31,10 +33,16 @@ def _facets(argument):
     if not isinstance(argument, dict):
         return {"value": argument}
     if "sizes" not in argument:
-        return argument
+        return {"number": argument["type"], "value": argument["value"]}
     steps = zip(argument["sizes"], argument["strides"], strict=True)
     strides = [stride if size > 1 else 0 for size, stride in steps]
     return {key: argument[key] for key in ("type", "format", "sizes")} | {"strides": strides}
+
+
+def _is_contiguous(facets):
+    sizes = facets["sizes"]
+    steps = [math.prod(sizes[i + 1 :]) if size > 1 else 0 for i, size in enumerate(sizes)]
+    return facets["strides"] == steps
 
 
 def _is_same(ours, theirs):
@@ -53,9 +61,16 @@ def _argument_differences(ours, theirs):
             yield from _argument_differences(*pair)
     else:
         ours, theirs = _facets(ours), _facets(theirs)
+        implied = set()
+        if ours.get("sizes") != theirs.get("sizes"):
+            implied = {"strides"}
+            is_as_large = math.prod(ours["sizes"]) == math.prod(theirs["sizes"])
+            is_reshaped = is_as_large and len(ours["sizes"]) != len(theirs["sizes"])
+            if is_reshaped and _is_contiguous(ours) and _is_contiguous(theirs):
+                implied |= {"sizes", "format"}
+                yield "rank", ours["sizes"], theirs["sizes"]
         for facet in ours:
-            is_implied = facet == "strides" and ours["sizes"] != theirs["sizes"]
-            if not is_implied and not _is_same(ours[facet], theirs[facet]):
+            if facet not in implied and not _is_same(ours[facet], theirs[facet]):
                 yield facet, ours[facet], theirs[facet]
 
 

@@ -14,4 +14,73 @@ class Reason(NamedTuple):
     why: str
 
 
-REASONS = []
+REASONS = [
+    # Where torch_npu is wrong.
+    Reason("gelu", "torch_npu is wrong", "aclnnGelu is the tanh form. It uses that for both."),
+    Reason("gelu", "only dipu: GeluV2|only torch_npu: Gelu", "GeluV2 has the exact form."),
+    # Other spellings of the same argument.
+    Reason(".*", r"\w+ \d+ number", "CANN converts a number, so its own type does not matter."),
+    Reason(
+        ".*",
+        r"(Foreach\w+|ApplyAdamWV2|Muls|Subs) \d+ rank",
+        "Elements are independent here, so dipu passes a contiguous tensor as one dimension.",
+    ),
+    Reason("npu_rms_norm", r"RmsNorm(Grad)? \d rank", "dipu merges the leading dimensions."),
+    Reason(
+        ".* of all|clip_grad_norm",
+        "(ReduceSum 1|Mean 1|LinalgVectorNorm 2) value",
+        "Ops differ on what no dimensions mean, so dipu always lists them.",
+    ),
+    Reason("global average", "Mean 1 value", "dipu counts dimensions from the front."),
+    Reason(
+        "conv.*",
+        "Convolution 10 value|ConvolutionBackward 11 value",
+        "On A2, cubeMathType 1 and 3 both allow HF32 for float32. 3 warns of 16-bit tensors.",
+    ),
+    Reason(
+        "conv2d without bias|conv3d",
+        "ConvolutionBackward (3 value|14 presence)",
+        "dipu always describes the bias. The mask says whether its gradient is computed.",
+    ),
+    Reason(
+        "bernoulli|uniform|normal|random|multinomial.*",
+        "InplaceBernoulli 2 value|(Inplace(Uniform|Normal|Random)|Multinomial) 3 value",
+        "The seed. dipu derives one for each call from the generator's seed and offset.",
+    ),
+    # Other ops for the same work.
+    Reason(
+        "linear without bias|matmul",
+        "only dipu: (Mm|BatchMatMul)|only torch_npu: Matmul",
+        "dipu lets ATen reduce matmul to these, where torch_npu leaves that to CANN.",
+    ),
+    Reason("max of all", "only dipu: Amax|only torch_npu: Max", "Amax does this too."),
+    Reason("stack|clip_grad_norm", "only dipu: Cat|only torch_npu: Stack", "Cat does this too."),
+    Reason(
+        "softmax to float32",
+        "only dipu: InplaceCopy|only torch_npu: Cast",
+        "InplaceCopy converts too, and also takes a strided destination.",
+    ),
+    Reason(
+        "cross_entropy",
+        "only dipu: InplaceFillScalar|only torch_npu: InplaceOne",
+        "Both fill the class weights with ones.",
+    ),
+    # Where dipu needs fewer calls.
+    Reason("rms_norm", "only .*", "torch_npu decomposes F.rms_norm, and dipu has CANN fuse it."),
+    Reason(
+        "layer_norm bfloat16",
+        "LayerNormBackward (9|10) type|only torch_npu: InplaceCopy",
+        "CANN rounds the parameters' gradients itself, which saves converting them.",
+    ),
+    Reason(
+        "adamw",
+        "only dipu: ForeachAddcdivScalarV2|only torch_npu: Addcdiv",
+        "Equal numbers in a list share a launch. torch_npu goes tensor by tensor.",
+    ),
+    Reason(
+        "clip_grad_norm",
+        "only dipu: ForeachMulScalar|only torch_npu: Mul",
+        "This op takes its factor from the device. torch_npu goes tensor by tensor.",
+    ),
+    Reason("scatter_add", "only torch_npu: InplaceCopy", "ScatterAdd has an output of its own."),
+]
