@@ -2,14 +2,43 @@
 
 import os
 import sys
+from importlib.machinery import ModuleSpec
 
 _is_dipu_command = False
 
 
-def autoload() -> None:
-    """Called by `import torch`. Any value that is not plainly off goes to dipu to be checked."""
+def _is_autoload_on() -> bool:
+    """Any value that is not plainly off goes to dipu to be checked."""
     value = os.environ.get("DIPU_AUTOLOAD", "").strip("\ufeff \t\r\n\"'").lower()
-    if value.strip("0") and value not in ("false", "off", "no", "n"):
+    return bool(value.strip("0")) and value not in ("false", "off", "no", "n")
+
+
+class _TorchFirst:
+    """Loads torch, and with it dipu, for a program that begins with a supplied library."""
+
+    def __init__(self) -> None:
+        folder = os.path.join(os.path.dirname(__file__), "torch_dipu", "_supplied", "packages")
+        self.names = {name.removesuffix(".py") for name in os.listdir(folder)}
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        if name not in self.names or "torch" in sys.modules:
+            return None
+        import importlib.util
+
+        import torch  # noqa: F401
+
+        return importlib.util.find_spec(name)
+
+
+def watch_for_libraries() -> None:
+    """Called by dipu_autoload.pth, as Python starts."""
+    if _is_autoload_on():
+        sys.meta_path.insert(0, _TorchFirst())
+
+
+def autoload() -> None:
+    """Called by `import torch`."""
+    if _is_autoload_on():
         try:
             import torch_dipu  # noqa: F401
         except (ImportError, RuntimeError, ValueError) as error:

@@ -7,6 +7,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 from typing import NamedTuple
 
@@ -109,7 +110,9 @@ class BuildWithCMake(build_ext):  # type: ignore[misc]
 
 
 found = find_torch()
+site_packages = os.path.relpath(sysconfig.get_path("purelib"), sysconfig.get_path("data"))
 setup(
+    data_files=[(site_packages, ["dipu_autoload.pth"])],
     ext_modules=[Extension("torch_dipu._C", sources=[])],
     cmdclass={"build_ext": BuildWithCMake},
     setup_requires=[] if found else [torch_requirement(None)],

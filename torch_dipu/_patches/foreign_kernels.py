@@ -1,10 +1,12 @@
 """Kernels that other libraries have built, or would build, for NVIDIA's GPUs."""
 
 import functools
+import importlib.util
 import inspect
 import os
 import re
 from collections.abc import Callable
+from importlib.machinery import PathFinder
 from typing import Any
 
 import torch
@@ -111,6 +113,14 @@ def _guard_extension_builds(build: _Function) -> _Function:
     return build_unless_for_nvidia
 
 
+def _only_with_amp(is_apex_available: _Function) -> _Function:
+    def has_amp() -> bool:
+        places = is_apex_available() and importlib.util.find_spec("apex")
+        return bool(places and PathFinder.find_spec("amp", places.submodule_search_locations or []))
+
+    return has_amp
+
+
 def install() -> None:
     route_libraries()
     for package in _PACKAGES_WITH_PYTHON_KERNELS:
@@ -131,6 +141,12 @@ REPLACEMENTS = [
 ]
 
 LATE_REPLACEMENTS = [
+    LateReplacement(
+        "transformers.utils.import_utils",
+        "is_apex_available",
+        _only_with_amp,
+        "The Trainer of older releases would import `apex.amp`, which dipu's apex lacks.",
+    ),
     LateReplacement(
         "bitsandbytes.cuda_specs",
         "get_cuda_specs",

@@ -1,0 +1,3 @@
+from apex.multi_tensor_apply.multi_tensor_apply import MultiTensorApply
+
+multi_tensor_applier = MultiTensorApply(65536)
