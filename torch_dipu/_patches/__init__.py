@@ -88,6 +88,7 @@ def late_replacements() -> list[LateReplacement]:
     ]
     if MOCKS_CUDA:
         chosen += [*compiler.MOCKING_LATE_REPLACEMENTS, *triton.MOCKING_LATE_REPLACEMENTS]
+        chosen += foreign_kernels.LATE_REPLACEMENTS
         chosen += [*cuda_sources.LATE_REPLACEMENTS, *versions.LATE_REPLACEMENTS]
     if _C.mode() == _C.Mode.REDIRECTED:
         chosen += fake_tensor.REDIRECTING_LATE_REPLACEMENTS

@@ -1,14 +1,19 @@
 """Kernels that other libraries have built, or would build, for NVIDIA's GPUs."""
 
 import functools
+import importlib.util
 import re
+from collections.abc import Callable
+from importlib.machinery import PathFinder
 from typing import Any
 
 import torch
 
 from torch_dipu import _C
-from torch_dipu._patches.late import when_imported
+from torch_dipu._patches.late import LateReplacement, when_imported
 from torch_dipu._patches.replacement import THIS_WHEEL, Replacement, Wheels
+
+_Function = Callable[..., Any]
 
 # dipu routes PyTorch's own kernels, or they serve whatever the CUDA device is.
 _PYTORCHS_OWN = re.compile(r"aten|prims?|quantiz\w+|_?c10d\w*|_dtensor|fsdp|inductor|profiler")
@@ -62,6 +67,14 @@ def _get_routed_operation(name: str) -> Any:
     return operation, overloads
 
 
+def _only_with_amp(is_apex_available: _Function) -> _Function:
+    def has_amp() -> bool:
+        places = is_apex_available() and importlib.util.find_spec("apex")
+        return bool(places and PathFinder.find_spec("amp", places.submodule_search_locations or []))
+
+    return has_amp
+
+
 def install() -> None:
     route_libraries()
     for package in _PACKAGES_WITH_PYTHON_KERNELS:
@@ -73,4 +86,13 @@ _NEW_KERNELS = "A library may have registered kernels for NVIDIA's GPUs."
 REPLACEMENTS = [
     Replacement("torch._ops._Ops.load_library", _load_and_route, _NEW_KERNELS),
     Replacement("torch._C._jit_get_operation", _get_routed_operation, _NEW_KERNELS),
+]
+
+LATE_REPLACEMENTS = [
+    LateReplacement(
+        "transformers.utils.import_utils",
+        "is_apex_available",
+        _only_with_amp,
+        "The Trainer of older releases would import `apex.amp`, which dipu's apex lacks.",
+    ),
 ]
