@@ -24,11 +24,11 @@ add_library(ascendcl SHARED
   stand_in/old_descriptors.cpp stand_in/options.cpp stand_in/streams.cpp ${engine})
 target_link_libraries(ascendcl PRIVATE Threads::Threads)
 
-add_library(nnopbase SHARED stand_in/descriptors.cpp)
+add_library(nnopbase SHARED stand_in/descriptors.cpp stand_in/framework_cache.cpp)
 target_link_libraries(nnopbase PUBLIC ascendcl)
 
 file(GLOB ops CONFIGURE_DEPENDS stand_in/ops/*.cpp)
-add_library(opapi SHARED stand_in/log.cpp stand_in/op.cpp stand_in/value.cpp ${ops})
+add_library(opapi SHARED stand_in/executors.cpp stand_in/log.cpp stand_in/op.cpp stand_in/value.cpp ${ops})
 set_source_files_properties(stand_in/value.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(opapi SYSTEM PRIVATE ${DIPU_TORCH_DIR}/include)
 target_link_directories(opapi PRIVATE ${DIPU_TORCH_DIR}/lib)

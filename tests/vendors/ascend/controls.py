@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from contextlib import contextmanager
 
-_HANDLES = ["descriptors", "executors", "events", "streams", "communicators"]
+_HANDLES = ["descriptors", "executors", "events", "streams", "communicators", "repeatable"]
 
 
 def load(name):
@@ -36,7 +36,10 @@ library = Library(
 
 
 def live():
-    """How many handles of each kind have been created and not destroyed."""
+    """How many handles of each kind have been created and not destroyed.
+
+    A repeatable executor counts as "repeatable" alone, together with its descriptors.
+    """
     return {kind: library.stand_in_live(index) for index, kind in enumerate(_HANDLES)}
 
 
