@@ -82,8 +82,9 @@ def qwen3_decoding(device: str) -> Workload:
     @torch.no_grad()
     def step() -> None:
         nonlocal tokens, cache
-        output = model(tokens, NO_MASK, past_key_values=cache, use_cache=True, logits_to_keep=1)
-        tokens, cache = output.logits.argmax(-1), output.past_key_values
+        # By position, since releases of transformers differ on the cache's name.
+        logits, cache = model(tokens, NO_MASK, None, cache, use_cache=True, logits_to_keep=1)[:2]
+        tokens = logits.argmax(-1)
 
     def read_prompt() -> None:
         nonlocal tokens, cache
