@@ -73,7 +73,10 @@ def logged_launches():
 
 
 def fail_next(function, code):
-    """Makes the function's next call return `code`, with the text "a planned failure"."""
+    """Makes the function's next call return `code`, with the text "a planned failure".
+
+    dipu calls an op's GetWorkspaceSize only for arguments unlike any that it has planned for.
+    """
     library.stand_in_fail_next(function.encode(), code)
 
 

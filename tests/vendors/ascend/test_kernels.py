@@ -144,7 +144,7 @@ def test_either_half_of_batch_norm_may_be_composed(refused):
         output = F.batch_norm(x.requires_grad_(), None, None, training=True)
         return torch.autograd.grad(output, x, x.detach().sin())[0].cpu()
 
-    images = torch.randn(4, 3, 2, 2) * 3
+    images = torch.randn(len(refused), 3, 2, 2) * 3  # A shape that has not been planned.
     fail_next(f"{refused}GetWorkspaceSize", 161002)
     got, launches = routed(lambda: normalize(images.cuda()))
     assert [kind for kind, op in launches if "batch_norm" in op] == ["kernel"]
@@ -267,11 +267,11 @@ def test_a_failed_launch_falls_back_only_if_it_cannot_have_changed_an_input():
 
 @pytest.mark.parametrize("function", ["aclnnExpGetWorkspaceSize", "aclnnExp"])
 def test_a_failure_has_canns_words_and_not_those_of_an_earlier_refusal(function):
-    x = torch.zeros(2, device="cuda")
+    x = torch.zeros(len(function), device="cuda")  # A shape that has not been planned.
     x.short().relu()
     fail_next(function, 561002)
     with pytest.raises(
         RuntimeError, match=rf"{function} returned 561002 \(\w+: {function}: a planned"
     ):
         x.exp()
-    assert x.exp().tolist() == [1, 1]
+    assert x.exp().tolist() == [1] * len(x)
