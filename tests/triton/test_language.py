@@ -191,6 +191,30 @@ def test_autotune_runs_once_with_a_configuration_that_compiles():
 
 
 @triton.jit
+def padded(source, target, stride):
+    rows = tl.make_tensor_descriptor(source, [1, 8], [8, stride], [1, 16], padding_option="nan")
+    tl.store(target + tl.arange(0, 16)[None, :], rows.load([0, 0]))
+
+
+def test_bfloat16_is_padded_with_nan_and_a_stride_of_one_is_a_constant():
+    x = torch.ones(2, 16, dtype=torch.bfloat16, device="cuda")
+    padded[(1,)](x[0], x[1], 1)
+    assert x[1].isnan().tolist() == [False] * 8 + [True] * 8
+
+
+@triton.jit
+def asserted(x):
+    tl.device_assert(tl.load(x) > 0, "not positive")
+
+
+def test_assertions_are_checked_only_in_debug_mode():
+    x = torch.zeros(1, device="cuda")
+    asserted[(1,)](x)
+    with pytest.raises(RuntimeError, match="not positive"):
+        asserted[(1,)](x, debug=True)
+
+
+@triton.jit
 def in_assembly(x, y):
     return tl.inline_asm_elementwise("mov.b32 $0, %laneid;", "=r,r", [x], tl.int32, True, 1)
 

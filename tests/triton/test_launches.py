@@ -204,7 +204,11 @@ def test_dynamo_stays_out_of_the_interpreter():
 
 @pytest.mark.slow
 def test_probes_find_no_triton_to_compile_with():
+    from transformers.quantizers import quantizer_mxfp4
+
     assert not torch.utils._triton.has_triton()
+    assert not any(each.driver.is_active() for each in triton.backends.backends.values())
+    assert not quantizer_mxfp4.is_triton_available("3.4.0")
 
 
 def test_library_with_its_own_fallback_keeps_it(monkeypatch):

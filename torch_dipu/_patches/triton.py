@@ -93,6 +93,7 @@ def install() -> None:
 
 
 _NO_COMPILER = "It would compile for NVIDIA's GPUs."
+_PROBE = "Libraries ask it whether to prefer their Triton kernels to PyTorch's ops."
 
 LATE_REPLACEMENTS = [
     LateReplacement(
@@ -128,5 +129,17 @@ MOCKING_LATE_REPLACEMENTS = [
         "_create_driver",
         lambda _: _create_driver,
         "It would load libcuda.",
+    ),
+    LateReplacement(
+        "triton.backends.nvidia.driver",
+        "CudaDriver.is_active",
+        lambda _: staticmethod(lambda: False),
+        _PROBE,
+    ),
+    LateReplacement(
+        "transformers.quantizers.quantizer_mxfp4",
+        "is_triton_available",
+        lambda _: lambda *args, **kwargs: False,
+        _PROBE,
     ),
 ]

@@ -1,6 +1,5 @@
 """The builder of Triton's interpreter, with checked memory, narrow floats and libdevice."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -39,11 +38,12 @@ class Builder(InterpreterBuilder):  # type: ignore[misc]
     takes_tritons_types = True  # MLIR's integers have no sign, and NumPy's need one.
     memory: Memory
 
-    def __init__(self, is_debugged: bool) -> None:
+    def __init__(self, options: dict[str, Any]) -> None:
+        """`options` are those of the launch, such as `num_warps` and `debug`."""
         super().__init__()
-        self.options: Any = dataclasses.replace(
-            self.options, debug=is_debugged, sanitize_overflow=is_debugged
-        )
+        self.options: Any = SimpleNamespace(**vars(self.options) | options)
+        self.options.sanitize_overflow = self.options.debug
+        self.options.allowed_dot_input_precisions += ("bf16x3", "bf16x6")
         self.module_map = {"triton.language.extra.libdevice": nvidias_libdevice}
 
     # Memory
@@ -61,8 +61,21 @@ class Builder(InterpreterBuilder):  # type: ignore[misc]
     def create_masked_store(
         self, ptrs: TensorHandle, value: TensorHandle, mask: TensorHandle, *_: Any
     ) -> None:
-        values = np.broadcast_to(value.data, ptrs.data.shape)
-        self.memory.store(ptrs.data[mask.data], values[mask.data])
+        lanes = np.asarray(mask.data)  # For a tile, the base passes a bare array.
+        self.memory.store(ptrs.data[lanes], np.broadcast_to(value.data, lanes.shape)[lanes])
+
+    def _load_tile(self, ptrs: TensorHandle, mask: Array, padding: Any) -> TensorHandle:
+        is_nan = padding == ir.PADDING_OPTION.PAD_NAN
+        other = encode(np.array([np.nan]), ptrs.dtype.element_ty) if is_nan else None
+        return self.create_masked_load(ptrs, TensorHandle(mask, tl.int1), other)
+
+    def create_descriptor_load(self, descriptor: Any, offsets: Any, *_: Any) -> TensorHandle:
+        ptrs, mask = descriptor.materialize_pointers(offsets)
+        return self._load_tile(ptrs, mask, descriptor.padding)
+
+    def create_tensor_pointer_load(self, block: Any, checked: Any, padding: Any, *_: Any) -> Any:
+        ptrs, mask = block.materialize_pointers(checked)
+        return self._load_tile(ptrs, mask, padding)
 
     def _update(
         self, ptrs: TensorHandle, mask: Array, op: _Op, *operands: TensorHandle
@@ -96,7 +109,8 @@ class Builder(InterpreterBuilder):  # type: ignore[misc]
     def create_descriptor_reduce(
         self, kind: Any, descriptor: Any, value: TensorHandle, offsets: Sequence[TensorHandle]
     ) -> None:
-        self._update(*descriptor.materialize_pointers(offsets), _ATOMICS[kind.name], value)
+        ptrs, mask = descriptor.materialize_pointers(offsets)
+        self._update(ptrs, mask, _ATOMICS[kind.name], value)
 
     def create_ptr_to_int(self, source: TensorHandle, dtype: Any) -> TensorHandle:
         return encode(self.memory.addresses_of(source.data), dtype.scalar)

@@ -27,6 +27,8 @@ from torch_dipu._triton.numbers import encode
 from torch_dipu._triton.semantic import Semantic
 from torch_dipu._triton.walker import Walker, as_argument, tuple_of
 
+_USUAL_OPTIONS = {"num_warps": 4, "num_stages": 3, "num_ctas": 1}
+
 
 @functools.cache
 def _say_once(vendor: str) -> None:
@@ -48,30 +50,32 @@ class _Arguments:
         self.tensors: list[torch.Tensor] = []
         self.names: list[str] = []
         self.values = {
-            each.name: as_argument(given[each.name])
+            each.name: tl.constexpr(given[each.name])
             if each.is_constexpr
-            else self._convert(given[each.name], each.name, each.annotation_type)
+            else self._convert(given[each.name], each)
             for each in kernel.params
         }
 
-    def _convert(self, value: Any, name: str, annotation: str = "") -> Any:
+    def _convert(self, value: Any, parameter: Any) -> Any:
+        annotation = parameter.annotation_type
         if isinstance(value, tuple):
-            return tuple_of([self._convert(each, name) for each in value], like=value)
+            return tuple_of([self._convert(each, parameter) for each in value], like=value)
         if isinstance(value, TensorDescriptor):
-            return self._descriptor(value, name)
+            return self._descriptor(value, parameter)
         if hasattr(value, "data_ptr"):
             dtype = _type_named(annotation or mangle_type(value))
-            pointer = np.array([self._pointer(value, name)], np.uint64)
+            pointer = np.array([self._pointer(value, parameter.name)], np.uint64)
             return tl.tensor(TensorHandle(pointer, dtype), dtype)
-        kind = mangle_type(value)
+        # An integer that is 1 becomes a constant, and kernels count on that for strides.
+        kind = mangle_type(value, specialize=not (annotation or parameter.do_not_specialize))
         if kind == "constexpr":
             return as_argument(value)
         dtype = _type_named(annotation or kind)
         return tl.tensor(encode(np.array([value]), dtype), dtype)
 
-    def _descriptor(self, value: TensorDescriptor, name: str) -> Any:
-        return Semantic(Builder(is_debugged=False)).make_tensor_descriptor(
-            self._convert(value.base, name),
+    def _descriptor(self, value: TensorDescriptor, parameter: Any) -> Any:
+        return Semantic(Builder({})).make_tensor_descriptor(
+            self._convert(value.base, parameter),
             *(
                 [*map(tl.constexpr, each)]
                 for each in (value.shape, value.strides, value.block_shape)
@@ -118,7 +122,7 @@ def _interpret(
     kernel: Any,
     values: dict[str, Any],
     grid: Sequence[int],
-    is_debugged: bool,
+    options: dict[str, Any],
     pinned: list[torch.Tensor | None],
     names: list[str],
     on_device: list[torch.Tensor],
@@ -126,7 +130,7 @@ def _interpret(
     """Runs the programs one after another. If one fails, no tensor changes."""
     rest = iter(on_device)
     memory = Memory([next(rest) if each is None else each for each in pinned], names)
-    builder = Builder(is_debugged)
+    builder = Builder(options)
     builder.memory = memory
     builder.set_grid_dim(*grid)
     walker = Walker(builder)
@@ -144,7 +148,9 @@ def _interpret(
     memory.upload()
 
 
-def _launch(kernel: Any, given: dict[str, Any], grid: Sequence[int], is_debugged: bool) -> None:
+def _launch(
+    kernel: Any, given: dict[str, Any], grid: Sequence[int], options: dict[str, Any]
+) -> None:
     if not 1 <= len(grid) <= 3:
         raise ValueError(f"A grid has one to three sizes, not {len(grid)}.")
     sizes = [*map(operator.index, grid), 1, 1][:3]
@@ -152,7 +158,7 @@ def _launch(kernel: Any, given: dict[str, Any], grid: Sequence[int], is_debugged
     # A graph keeps `run`, which must not keep the device's tensors: their memory may be its own.
     pinned = [each if each.is_cpu else None for each in arguments.tensors]
     run = functools.partial(
-        _interpret, kernel, arguments.values, sizes, is_debugged, pinned, arguments.names
+        _interpret, kernel, arguments.values, sizes, options, pinned, arguments.names
     )
     if setting("DIPU_ON_FALLBACK") not in ("SILENT", "ERROR"):
         _say_once(_C.vendor().name)
@@ -168,8 +174,7 @@ class InterpretedKernel:
     def __init__(self, kernel: Any, given: dict[str, Any], options: dict[str, Any]) -> None:
         self.name = kernel.__name__
         self.asm: dict[str, str] = {}
-        defaults = {"num_warps": 4, "num_stages": 3, "num_ctas": 1, "shared": 1024}
-        self.metadata = SimpleNamespace(**defaults | options | {"name": self.name})
+        self.metadata = SimpleNamespace(**options, name=self.name, shared=1024)
         self._kernel = kernel
         self._constants = {
             each.name: given[each.name] for each in kernel.params if each.is_constexpr
@@ -184,7 +189,7 @@ class InterpretedKernel:
             if len(args) < len(names):  # Older programs leave the constants out.
                 names = [name for name in names if name not in self._constants]
             given = dict(zip(names, args, strict=True)) | self._constants
-            _launch(self._kernel, given, grid, is_debugged=False)
+            _launch(self._kernel, given, grid, vars(self.metadata))
 
         return launch
 
@@ -197,9 +202,10 @@ def run_kernel(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: An
     bound = kernel.signature.bind(*args, **kwargs)
     bound.apply_defaults()
     given = dict(bound.arguments)
+    is_debugged = bool(options.get("debug", kernel.debug) or triton.knobs.runtime.debug)
+    options = _USUAL_OPTIONS | options | {"debug": is_debugged}
     if not warmup:
-        is_debugged = bool(options.get("debug", kernel.debug) or triton.knobs.runtime.debug)
-        _launch(kernel, given, grid(given) if callable(grid) else grid, is_debugged)
+        _launch(kernel, given, grid(given) if callable(grid) else grid, options)
     return InterpretedKernel(kernel, given, options)
 
 

@@ -26,14 +26,16 @@ class Diverged(Exception):
 
 
 def map_scalars(
-    call: Callable[[list[Any]], Any], arrays: Sequence[Array], dtypes: Sequence[Any]
+    walker: Any, function: Any, arrays: Sequence[Array], dtypes: Sequence[Any]
 ) -> list[TensorHandle]:
     """Applies a function of scalars to arrays of one shape: to all lanes at once, if it can."""
 
     def apply(lanes: Sequence[Array]) -> list[TensorHandle]:
         pairs = zip(lanes, dtypes, strict=True)
-        results = call([tl.tensor(TensorHandle(data, dtype), dtype) for data, dtype in pairs])
-        return [each.handle for each in ([results] if isinstance(results, tl.tensor) else results)]
+        scalars = [tl.tensor(TensorHandle(data, dtype), dtype) for data, dtype in pairs]
+        result = walker.call_JitFunction(function, scalars, {})
+        results = result if isinstance(result, tl.tuple) else [result]
+        return [walker.semantic.to_tensor(each).handle for each in results]
 
     shape = arrays[0].shape
     try:
@@ -52,7 +54,7 @@ class _Combiner:
     def __init__(self, region_builder: Any, inputs: Sequence[Any], axis: int) -> None:
         closure = inspect.getclosurevars(region_builder).nonlocals
         self._function = tl.core._unwrap_if_constexpr(closure["combine_fn"])
-        self._generator = closure["_generator"]
+        self._walker = closure["_generator"]
         self.dtypes = [each.dtype for each in inputs]
         self.arrays = [np.moveaxis(each.handle.data, axis, 0) for each in inputs]
         is_standard = self._function.__module__ == tl.standard.__name__ and len(inputs) == 1
@@ -60,10 +62,8 @@ class _Combiner:
         self.ufunc = _UFUNCS.get(self._function.__name__) if is_standard else None
 
     def __call__(self, left: Sequence[Array], right: Sequence[Array]) -> list[Array]:
-        def call(scalars: list[Any]) -> Any:
-            return self._generator.call_JitFunction(self._function, scalars, {})
-
-        return [each.data for each in map_scalars(call, [*left, *right], self.dtypes * 2)]
+        results = map_scalars(self._walker, self._function, [*left, *right], self.dtypes * 2)
+        return [each.data for each in results]
 
     def by_numpy(self, method: Callable[[Array], Any]) -> list[Array]:
         """Floats are rounded once, at the end."""

@@ -145,7 +145,8 @@ class Walker(CodeGenerator):  # type: ignore[misc]
         if _unwrap_if_constexpr(pack) != 1:
             raise libdevice.unsupported("map_elementwise with a pack above 1")
         results = map_scalars(
-            lambda scalars: self.call_JitFunction(function, scalars, {}),
+            self,
+            function,
             np.broadcast_arrays(*(each.handle.data for each in inputs)),
             [each.dtype for each in inputs],
         )
