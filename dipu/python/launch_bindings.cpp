@@ -1,5 +1,6 @@
 #include <mutex>
 
+#include "dipu/backend/launch/known_integers.h"
 #include "dipu/backend/launch/launch.h"
 #include "dipu/backend/observers/kineto.h"
 #include "dipu/python/bindings.h"
@@ -66,6 +67,7 @@ py::list launches_of(const py::function& work) {
 
 void bind_launches(py::module_& module) {
   module.def("launches_of", launches_of);
+  module.def("read_integers", backend::read_integers);
   module.def("set_device_profiling", backend::set_device_profiling);
   module.def("report_range", backend::report_range);
 }

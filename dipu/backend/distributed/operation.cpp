@@ -1,5 +1,6 @@
 #include "dipu/backend/distributed/operation.h"
 
+#include "dipu/backend/launch/known_integers.h"
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/core/runtime/process.h"
 #include "dipu/core/runtime/wait.h"
@@ -65,6 +66,7 @@ Operation::~Operation() {
 
 void Operation::start(Stream& stream, std::vector<at::Tensor> tensors) {
   origin_ = &current_stream(stream.device());
+  for (const at::Tensor& tensor : tensors) forget_integers_in(tensor);
   held_ = std::move(tensors);
   stream_ = &stream;
 }
