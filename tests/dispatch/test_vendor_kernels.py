@@ -135,10 +135,11 @@ def test_composite_frees_its_state_and_notices_a_changed_input():
     assert torch.cuda.memory_allocated() == before
 
 
-def test_composite_names_the_way_to_a_second_derivative():
+def test_composite_has_the_second_derivative_of_its_parts():
     x = numbers(3).requires_grad_()
-    with pytest.raises(NotImplementedError, match="DIPU_FORCE_FALLBACK_OPS_LIST"):
-        torch.autograd.grad(x.square().sum(), x, create_graph=True)
+    (slope,) = torch.autograd.grad(x.square().sum(), x, create_graph=True)
+    assert slope.tolist() == [0, 2, 4]
+    assert torch.autograd.grad(slope.sum(), x)[0].tolist() == [2, 2, 2]
 
 
 def test_composite_whose_inputs_need_no_gradient_in_this_pass():
@@ -148,10 +149,10 @@ def test_composite_whose_inputs_need_no_gradient_in_this_pass():
     assert x.grad is None and y.grad.tolist() == [1, 1, 1]
 
 
-def test_composite_names_the_way_to_batched_gradients():
+def test_composite_has_the_batched_gradients_of_its_parts():
     x = numbers(3).requires_grad_()
-    with pytest.raises(NotImplementedError, match=r"batched .*DIPU_FORCE_FALLBACK_OPS_LIST"):
-        torch.autograd.grad(x.square(), x, numbers(2, 3), is_grads_batched=True)
+    (rows,) = torch.autograd.grad(x.square(), x, numbers(2, 3), is_grads_batched=True)
+    assert rows.tolist() == [[0, 2, 8], [0, 8, 20]]
 
 
 def test_declined_composite_decomposes_on_the_device():

@@ -11,6 +11,8 @@ namespace {
 using Place = std::pair<std::string_view, std::string_view>;
 
 constexpr auto kWrittenUnannounced = std::to_array<Place>({
+    {"aten::batch_norm", "running_mean"},
+    {"aten::batch_norm", "running_var"},
     {"aten::native_batch_norm", "running_mean"},
     {"aten::native_batch_norm", "running_var"},
     {"aten::batch_norm_update_stats", "running_mean"},

@@ -16,12 +16,18 @@ namespace {
 using c10::DispatchKey;
 using c10::DispatchKeySet;
 
+// For these composite ops, autocast has no rule for any part.
+bool is_ignored_by_autocast(const c10::OperatorHandle& op) {
+  const std::string& name = op.schema().name();
+  return name == "aten::batch_norm" || name == "aten::dropout" || name == "aten::max_pool2d";
+}
+
 // Whether a mode, a transform or autocast is waiting to see the parts of a composite op.
-bool are_parts_awaited(DispatchKeySet keys) {
+bool are_parts_awaited(DispatchKeySet keys, bool ignores_autocast) {
   const DispatchKey autocast =
       device_type() == at::kCUDA ? DispatchKey::AutocastCUDA : DispatchKey::AutocastPrivateUse1;
   const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
-  return !are_usual(keys | local.included_) || !local.excluded_.has(autocast);
+  return !are_usual(keys | local.included_) || !(ignores_autocast || local.excluded_.has(autocast));
 }
 
 class KernelStep final : public Step {
@@ -35,7 +41,8 @@ class KernelStep final : public Step {
 
   bool try_run(const Route& /*route*/, DispatchKeySet keys,
                torch::jit::Stack& stack) const override {
-    return !(is_composite_ && are_parts_awaited(keys)) && planner_->try_run(stack);
+    return !(is_composite_ && are_parts_awaited(keys, ignores_autocast_)) &&
+           planner_->try_run(stack);
   }
 
   [[nodiscard]] StepDescription describe(const Route& /*route*/) const override {
@@ -61,7 +68,7 @@ class KernelStep final : public Step {
         schema.name() == "aten::copy_" || schema.argumentIndexWithName("device");
     // A composite's gradient needs state of the kernel's own, whose shape only running it tells.
     const bool needs_parts =
-        is_composite_ && (are_parts_awaited(keys) || at::GradMode::is_enabled());
+        is_composite_ && (are_parts_awaited(keys, ignores_autocast_) || at::GradMode::is_enabled());
     return may_involve_cpu || needs_parts ? InCapture::kPassedBy : InCapture::kRecorded;
   }
 
@@ -76,6 +83,7 @@ class KernelStep final : public Step {
  private:
   const Planner* planner_;
   bool is_composite_;
+  bool ignores_autocast_ = is_ignored_by_autocast(planner_->op);
 };
 
 Planners planners_of(const VendorKernel& kernel) {
