@@ -70,7 +70,7 @@ class StructuredPlanner final : public Planner {
   bool try_run(Stack& stack) const override {
     const c10::ArrayRef<IValue> arguments = arguments_on(stack);
     Stream* stream = stream_for(kernel, op, roles, arguments);
-    if (stream == nullptr) return false;
+    if (stream == nullptr || (is_indexing_ && has_mask(arguments[1]))) return false;
     const c10::ArrayRef<IValue> inputs = arguments.slice(0, input_roles_.size());
     Results results = plan_with(composite_, kernel.op(), stream->device(), inputs);
     const OutArguments outs(arguments, form == Form::kOut ? results.size() : 0);
@@ -96,6 +96,16 @@ class StructuredPlanner final : public Planner {
   }
 
  private:
+  // Planning would wait for `nonzero`, and throw its result away. The next step keeps it, and comes
+  // back here with integers.
+  static bool has_mask(const IValue& indices) {
+    bool has = false;
+    for_each_tensor(indices, [&](const at::Tensor& index) {
+      has |= index.scalar_type() == at::kBool || index.scalar_type() == at::kByte;
+    });
+    return has;
+  }
+
   static bool is_worth_a_call(const Results& results) {
     return std::ranges::none_of(results, &at::Tensor::is_cpu) &&
            std::ranges::any_of(results, [](const at::Tensor& each) { return each.numel() > 0; });
@@ -104,6 +114,7 @@ class StructuredPlanner final : public Planner {
   ArgumentRoles input_roles_;
   c10::SafeKernelFunction composite_;
   bool is_pointwise_;
+  bool is_indexing_ = op.schema().name() == "aten::index";
 };
 
 }  // namespace
