@@ -10,6 +10,7 @@ import warnings
 from functools import partial
 
 import torch
+from torch.nn import functional
 from torch.testing._internal import common_methods_invocations as database
 
 from tests.kernels.support import ops_with_kernels
@@ -36,9 +37,18 @@ NAMES = """
     nn.functional.dropout nn.functional.embedding nn.functional.gelu nn.functional.layer_norm
     nn.functional.max_pool2d nn.functional.nll_loss nn.functional.relu nn.functional.rms_norm
     nn.functional.scaled_dot_product_attention nn.functional.silu
+    acos asin atan atan2 bitwise_xor bucketize ceil constant_pad_nd cosh cumprod dot erfinv flip
+    floor_divide fmod grid_sampler_2d index_add index_copy index_fill isfinite isposinf logical_xor
+    mv nan_to_num polar remainder roll round searchsorted sgn sign sinh trunc
+    nn.functional.binary_cross_entropy_with_logits nn.functional.elu nn.functional.glu
+    nn.functional.group_norm nn.functional.hardsigmoid nn.functional.hardswish
+    nn.functional.hardtanh nn.functional.interpolate nn.functional.leaky_relu
+    nn.functional.logsigmoid nn.functional.mish nn.functional.mse_loss nn.functional.pad
+    nn.functional.prelu nn.functional.smooth_l1_loss nn.functional.softplus nn.functional.unfold
 """.split()  # noqa: SIM905
-# By test_foreach.py and test_kernels.py.
+# By test_foreach.py, test_kernels.py and test_families.py.
 CHECKED_ELSEWHERE = r"_foreach_.*|_fused_.*|_amp_.*|random_.to"
+CHECKED_ELSEWHERE += r"|_ctc_loss.*|nll_loss2d.*|batch_norm_.*|upsample_.*|re\w+_pad.*|grid_.*"
 # Overloads that the database has few samples for, or none.
 MORE = [
     lambda x: (x < 0.5, x <= 0, x != 1, x > 0, x >= 0.5, x == 0, x < x.T, x >= x.T),
@@ -47,6 +57,12 @@ MORE = [
     lambda x: (x.any((0, 1)), x.all((0, 1)), x.max(0), x.min(1), x.prod(0)),
     lambda x: (x.int().abs_(), x.t()[::2].relu_(), x[0].fill_(x[1, 1])),
     lambda x: (x.bool().logical_not_(), x.bool().logical_and_(x > 0), x.bool().logical_or_(x > 0)),
+    lambda x: (
+        functional.hardswish(x + 0, True),
+        functional.hardtanh_(x + 0),
+        x.sgn(),
+        x.int() // 2,
+    ),
     lambda x: (x.masked_fill(x > 0, x[0, 0]), x.masked_fill(x > 0, 2)),
     lambda x: (x.scatter(0, x.argsort(0), x), x.scatter(0, x.argsort(0)[:1], 2)),
 ]

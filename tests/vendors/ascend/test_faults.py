@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import cuda
 
 from tests.support.set_ups import slow, under
-from tests.vendors.ascend.controls import calls, held, queue_fault
+from tests.vendors.ascend.controls import calls, counted_calls, held, queue_fault
 from tests.vendors.ascend.set_ups import ASCEND
 
 WAITS = {
@@ -25,6 +25,18 @@ INDEXERS = {
     "scatter_, a number": (lambda x, i: x[0].scatter_(0, i, 2), -1, "scatter"),
     "scatter_add": (lambda x, i: x[0].scatter_add(0, i, x[1]), -1, "scatter"),
     "index_select": (lambda x, i: x.index_select(1, i), -1, "index_select"),
+    "index_add": (lambda x, i: x.index_add(0, i, x[:2]), -1, "their like"),
+    "index_copy": (lambda x, i: x.index_copy(1, i, x[:, :2]), -1, "their like"),
+    "index_fill": (lambda x, i: x.index_fill(1, i, 2), -5, "their like"),
+    "classes of pixels": (
+        lambda x, i: F.nll_loss(x[None, :, None, :2], i[None, None]),
+        -1,
+        "class",
+    ),
+    "ctc_loss": (lambda x, i: F.ctc_loss(x[:, None], i[None], [4], [2]), -1, "ctc_loss"),
+    "with gaps": (lambda x, i: F.embedding(i.repeat_interleave(2)[::2], x), -1, "embedding"),
+    "too many to copy": (lambda x, i: x[0].gather(0, i.repeat(20_000)), -1, "gather"),
+    "columns": (lambda x, i: x[:, i], -5, "indices"),
     "index": (lambda x, i: x[i * 0, i], -5, "indices"),
     "index_put": (lambda x, i: x.index_put_((i,), x[0].clone()), -5, "indices"),
 }
@@ -68,10 +80,35 @@ def test_an_index_out_of_range_fails_every_later_wait(name, is_above):
     ASCEND.call(program, DIPU_ON_FALLBACK="ERROR")
 
 
+@pytest.mark.parametrize("place", [0, 5, 11])
+def test_no_index_is_overlooked_when_the_log_fills_up(place):
+    """It has room for five of these. The device checks the others."""
+
+    def program():
+        x, good = torch.ones(4).cuda(), torch.zeros(25_000, dtype=torch.long).cuda()
+        bad = good.index_fill(0, torch.tensor([24_999]).cuda(), 4)
+        stream = cuda.current_stream()
+        with held(stream):
+            for _ in range(7):
+                x.gather(0, good)
+        cuda.synchronize()
+        with held(stream):
+            for turn in range(12):
+                x.gather(0, bad if turn == place else good)
+            bad.zero_()
+        with pytest.raises(RuntimeError, match="device-side assert triggered"):
+            cuda.synchronize()
+
+    ASCEND.call(program)
+
+
 @under(ASCEND.but(DIPU_ASCEND_CHECK_INDICES="false"))
 def test_the_check_of_indices_can_be_switched_off():
-    assert torch.arange(3.0).cuda()[torch.tensor([2]).cuda()].item() == 2
-    assert calls()["aclnnIndex"] == 1 and not calls()["aclnnClamp"]
+    x, index = torch.arange(3.0).cuda(), torch.tensor([2]).cuda()
+    with counted_calls() as made:
+        chosen = x[index]
+    assert made["aclnnIndex"] == 1 and not made["aclnnClamp"] and not made["aclrtMemcpyAsync"]
+    assert chosen.item() == 2
 
 
 @under(ASCEND.but(STAND_IN_UNORDERED=1, imports_dynamo=True))
