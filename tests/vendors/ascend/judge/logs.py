@@ -5,6 +5,8 @@ only torch_npu: Relu
 Adds 1 type              The op, the argument's place from 0, and what differs about it: its
                          type, format, sizes, strides, value, length or presence.
     Adds 0 rank              Both tensors are contiguous and as large, but their ranks differ.
+    Adds flattened           The same for all tensors: dipu's have one dimension, and torch_npu's
+                             have one shape.
     Adds 1 number            The type of a number.
 """
 
@@ -74,11 +76,18 @@ def _argument_differences(ours, theirs):
                 yield facet, ours[facet], theirs[facet]
 
 
+def _shapes(launch):
+    tensors = (each for each in launch["arguments"] if isinstance(each, dict) and "sizes" in each)
+    return {tuple(each["sizes"]) for each in tensors}
+
+
 def _launch_differences(ours, theirs):
     found = {}
+    is_flattened = len(_shapes(theirs)) == 1 and {len(each) for each in _shapes(ours)} == {1}
     for place, pair in enumerate(zip(ours["arguments"], theirs["arguments"], strict=True)):
         for facet, one, other in _argument_differences(*pair):
-            found.setdefault(f"{ours['op']} {place} {facet}", f"dipu {one}, torch_npu {other}")
+            what = "flattened" if facet == "rank" and is_flattened else f"{place} {facet}"
+            found.setdefault(f"{ours['op']} {what}", f"dipu {one}, torch_npu {other}")
     return found
 
 

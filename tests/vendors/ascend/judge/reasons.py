@@ -22,7 +22,7 @@ REASONS = [
     Reason(".*", r"\w+ \d+ number", "CANN converts a number, so its own type does not matter."),
     Reason(
         ".*",
-        r"(Foreach\w+|ApplyAdamWV2|Muls|Subs) \d+ rank",
+        r"\w+ flattened|(Foreach\w+|ApplyAdamWV2) \d+ rank",
         "Elements are independent here, so dipu passes a contiguous tensor as one dimension.",
     ),
     Reason("npu_rms_norm", r"RmsNorm(Grad)? \d rank", "dipu merges the leading dimensions."),
@@ -31,7 +31,25 @@ REASONS = [
         "(ReduceSum 1|Mean 1|LinalgVectorNorm 2) value",
         "Ops differ on what no dimensions mean, so dipu always lists them.",
     ),
-    Reason("global average", "Mean 1 value", "dipu counts dimensions from the front."),
+    Reason(
+        "global average|written-out norm|last token|positions|normalize",
+        "(Mean 1|ArgMax 1|Cumsum 1|LinalgVectorNorm 2) value",
+        "dipu counts dimensions from the front.",
+    ),
+    Reason("roll", "Roll 1 value", "dipu brings each shift into the range of its dimension."),
+    Reason("prelu", "Prelu 1 rank", "ATen reshapes the weight before torch_npu gets it."),
+    Reason("logsigmoid", r"LogSigmoid\w+ 2 sizes", "The pages give this unused buffer a shape."),
+    Reason(
+        "binary_cross_entropy_with_logits .*",
+        "BinaryCrossEntropyWithLogits 3 sizes",
+        "dipu broadcasts the weights with strides of 0, where torch_npu leaves that to CANN.",
+    ),
+    Reason("interpolate .* aligned", r"Upsample\w+ [3-6] value", "Aligned corners need no scale."),
+    Reason(
+        "hardtanh.*",
+        "HardtanhBackward [23] value",
+        "CANN passes the gradient at the bounds and PyTorch does not, so dipu moves them inward.",
+    ),
     Reason(
         "conv.*",
         "Convolution 10 value|ConvolutionBackward 11 value",
@@ -43,16 +61,28 @@ REASONS = [
         "dipu always describes the bias. The mask says whether its gradient is computed.",
     ),
     Reason(
-        "bernoulli|uniform|normal|random|multinomial.*",
-        "InplaceBernoulli 2 value|(Inplace(Uniform|Normal|Random)|Multinomial) 3 value",
+        "bernoulli|uniform|normal|random|multinomial.*|dropout",
+        "(InplaceBernoulli|DropoutGenMaskV2) 2 value|"
+        "(Inplace(Uniform|Normal|Random)|Multinomial) 3 value",
         "The seed. dipu derives one for each call from the generator's seed and offset.",
     ),
     # Other ops for the same work.
     Reason(
-        "linear without bias|matmul",
+        "linear without bias|matmul|scaled scores",
         "only dipu: (Mm|BatchMatMul)|only torch_npu: Matmul",
         "dipu lets ATen reduce matmul to these, where torch_npu leaves that to CANN.",
     ),
+    Reason(
+        "hardtanh|normalize",
+        "only dipu: Clamp|only torch_npu: (Hardtanh|ClampMin)",
+        "Clamp does this too.",
+    ),
+    Reason(
+        "index_copy",
+        "only dipu: IndexPutImpl|only torch_npu: InplaceIndexCopy",
+        "Beyond the first dimension, InplaceIndexCopy transposes the whole tensor.",
+    ),
+    Reason("repeat", "only dipu: InplaceCopy|only torch_npu: Repeat", "ATen copies from a view."),
     Reason("max of all", "only dipu: Amax|only torch_npu: Max", "Amax does this too."),
     Reason("stack|clip_grad_norm", "only dipu: Cat|only torch_npu: Stack", "Cat does this too."),
     Reason(
@@ -82,5 +112,12 @@ REASONS = [
         "only dipu: ForeachMulScalar|only torch_npu: Mul",
         "This op takes its factor from the device. torch_npu goes tensor by tensor.",
     ),
-    Reason("scatter_add", "only torch_npu: InplaceCopy", "ScatterAdd has an output of its own."),
+    Reason(
+        "scatter_add|index_add|last token",
+        "only torch_npu: InplaceCopy",
+        "torch_npu makes copies that the op does not need.",
+    ),
+    Reason(
+        "set under a mask", "only torch_npu: InplaceFillScalar", "dipu passes the number itself."
+    ),
 ]

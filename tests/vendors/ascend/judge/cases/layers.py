@@ -96,6 +96,14 @@ layer("attention", partial(attention, scale=0.4), QUERY, KEYS, KEYS)
 layer("attention with a mask", attention, QUERY, KEYS, KEYS, visible)
 layer("attention causal", partial(attention, is_causal=True), *[QUERY] * 3, dtype=torch.bfloat16)
 layer("attention grouped", partial(attention, enable_gqa=True), QUERY, *[(2, 2, 10, 16)] * 2)
+case(
+    "attention with dropout",
+    lambda x, values: attention(x, x, values, dropout_p=0.2),
+    torch.zeros(32, 8, 16, 8),
+    torch.ones(32, 8, 16, 8),
+    summary=lambda output: (output.mean(), output.std()),
+    tolerance=0.05,
+)
 
 
 def through_tiles_of_torch_npu(x):
