@@ -101,7 +101,7 @@ def assert_agrees(function, reference, inputs):
 
 
 def paged(sequences, block_size, spare_blocks=2):
-    """Scatters [tokens, ...] tensors over a cache whose other slots hold NaN. Also gives its table."""
+    """A cache that has the sequences in scattered blocks and NaN elsewhere, and its table."""
     counts = [-(-len(each) // block_size) for each in sequences]
     free = torch.randperm(sum(counts) + spare_blocks, generator=torch.Generator().manual_seed(0))
     model = sequences[0]

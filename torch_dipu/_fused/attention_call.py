@@ -1,4 +1,4 @@
-"""How `dipu::attend` runs: it reads the lengths, and then calls a fused op if the vendor has one."""
+"""How `dipu::attend` runs: it reads the lengths, and calls the vendor's fused op if any."""
 
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from torch_dipu._fused.definition import wide_dtype
 
 
 class Layout(NamedTuple):
-    """Where the sequences are, in tensors of [rows, places, heads, width]. By default, in a row each.
+    """Where the sequences are in [rows, places, heads, width]. By default, each fills a row.
 
     Bounds are running totals, from 0, of sequences that are packed into one row. Lengths end the
     sequences sooner. `key_skips` are the numbers of keys at their starts that are padding.

@@ -1,0 +1,1 @@
+"""Modules around the functions of attention."""

@@ -1,0 +1,1 @@
+"""Fused ops other than attention."""

@@ -1,0 +1,1 @@
+"""What flash-attn writes in Triton. These need no Triton."""
