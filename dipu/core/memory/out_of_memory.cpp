@@ -1,6 +1,8 @@
 #include "dipu/core/memory/out_of_memory.h"
 
 #include <algorithm>
+#include <array>
+#include <iomanip>
 
 #include "dipu/core/support/text.h"
 
@@ -44,6 +46,25 @@ std::string advice(const Shortage& shortage, const MemorySource& source,
   return "Try a smaller batch, activation checkpointing or a lower precision.";
 }
 
+std::string size_as_pytorch_writes_it(size_t bytes) {
+  constexpr std::array kUnits = {"KiB", "MiB", "GiB"};
+  if (bytes <= 1024) return concat(bytes, " bytes");
+  double amount = static_cast<double>(bytes) / 1024;
+  size_t unit = 0;
+  for (; amount > 1024 && unit + 1 < kUnits.size(); ++unit) amount /= 1024;
+  return concat(std::fixed, std::setprecision(2), amount, ' ', kUnits[unit]);
+}
+
+// Programs that look for a batch size read the figures out of these words.
+std::string in_pytorchs_words(const Shortage& shortage, const Device& device) {
+  constexpr size_t kExbibyte = size_t{1} << 60;
+  if (shortage.request >= kExbibyte) return "Tried to allocate more than 1EB memory.";
+  return concat("Tried to allocate ", size_as_pytorch_writes_it(shortage.request), ". GPU ",
+                device.index(), " has a total capacity of ",
+                size_as_pytorch_writes_it(shortage.usage.total), " of which ",
+                size_as_pytorch_writes_it(shortage.usage.free), " is free.");
+}
+
 }  // namespace
 
 MemoryUsage usage_of(const Device& device, size_t reserved) {
@@ -68,7 +89,8 @@ std::string explain(const Shortage& shortage, const MemorySource& source,
       text +=
           concat("The memory fraction allows this process ", format_bytes(source.limit()), ".\n");
     }
-    text += advice(shortage, source, config);
+    text += concat(advice(shortage, source, config),
+                   "\nIn PyTorch's words: ", in_pytorchs_words(shortage, *device));
   } else {
     text += concat("Cannot allocate ", format_bytes(shortage.request),
                    " of pinned host memory.\nPinned ", held,
