@@ -1,5 +1,6 @@
 """What `get_device_properties` returns."""
 
+import contextlib
 import functools
 import socket
 import uuid
@@ -38,15 +39,21 @@ class DeviceProperties:
     pci_domain_id: int = field(default=0, repr=False)
 
 
+def card_uuid(card: int) -> uuid.UUID:
+    """The vendor's, or else one that is the same in every process of this machine."""
+    with contextlib.suppress(RuntimeError, ValueError):
+        return uuid.UUID(_C.describe_card(card)["uuid"].removeprefix("GPU-"))
+    return uuid.uuid5(uuid.NAMESPACE_DNS, f"{card}.{_C.vendor().name}.{socket.gethostname()}")
+
+
 @functools.cache
 def properties_of(index: int) -> DeviceProperties:
     facts = _C.device_facts(index)
-    place = f"{facts['ordinal']}.{_C.vendor().name}.{socket.gethostname()}"
     return DeviceProperties(
         name=facts["name"],
         total_memory=facts["total_memory"],
         multi_processor_count=facts["compute_units"],
-        uuid=uuid.uuid5(uuid.NAMESPACE_DNS, place),
+        uuid=card_uuid(_C.visible_cards()[index]),
         is_integrated=int(facts["is_host_addressable"]),
         gcnArchName=facts["name"],
     )

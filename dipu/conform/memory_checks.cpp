@@ -133,6 +133,30 @@ void check_pinned_memory() {
   try_blocking_copies(Place::kPinned, Judged::kAll, devices().back());
 }
 
+void check_programs_memory() {
+  DIPU_NEED(pinned);
+  if (table()->pinned->pin == nullptr) absent("the group has no pin");
+  constexpr size_t kPage = 64 * kKiB;
+  const Buffer on_cpu(Place::kCpu, 2 * kPage);
+  const Buffer block(Place::kDevice, kCopyArea);
+  char* const page = on_cpu.at(-reinterpret_cast<uintptr_t>(on_cpu.at()) % kPage);
+  Queue queue;
+  std::string refusal;
+  int pinned = 0;
+  for (char* const start : {page, page + 3, page}) {
+    const Reply reply = DIPU_ASK(pinned->pin, start, kCopyArea);
+    refusal = reply.message;
+    if (!reply.is_ok_or(DIPU_UNSUPPORTED)) continue;
+    ++pinned;
+    const Bytes sent = block.scramble();
+    queue.copy(DIPU_COPY_DEVICE_TO_HOST, start, block.at(), kCopyArea);
+    queue.finish();
+    DIPU_MUST(pinned->unpin, start, kCopyArea);
+    expect_bytes("pinned.pin", "after a queued copy and `unpin`", {start, kCopyArea}, sent);
+  }
+  if (pinned == 0) absent(refusal);
+}
+
 void try_rows(DipuCopyKind kind, const Buffer& to, const Buffer& from) {
   struct Shape {
     size_t row_bytes, rows, to_pitch, from_pitch;
@@ -191,6 +215,9 @@ constexpr auto kMemoryChecks = std::to_array<Check>({
     {"pinned.memory", "pinned.allocate",
      "Pinned blocks are aligned to 64 bytes, share no byte, and work with every device.",
      check_pinned_memory},
+    {"pinned.pin", "pinned.pin",
+     "Queued copies reach the program's own memory while it is pinned, and it can be pinned again.",
+     check_programs_memory},
     {"pinned.threads", "pinned.allocate", "Any thread may call, several at once.",
      [] {
        DIPU_NEED(pinned);

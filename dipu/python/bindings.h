@@ -35,6 +35,7 @@ void bind_graphs(py::module_& module);
 void bind_launches(py::module_& module);
 void bind_memory(py::module_& module);
 void bind_memory_history(py::module_& module);
+void bind_monitor(py::module_& module);
 void bind_simulation(py::module_& module);
 void bind_reports(py::module_& module);
 void bind_routes(py::module_& module);

@@ -89,12 +89,15 @@ py::dict describe(const SegmentPicture& segment, const History::Record& record, 
                            "state"_a = is_live ? "active_allocated" : idle_state,
                            "frames"_a = stacks.frames_at(record.blocks, block.address)));
   }
+  // At the level "state", only memory that is in use has a stack.
+  const bool has_stack = active > 0 || backend::call_site_plan().level != StackLevel::kLiveBlocks;
   return py::dict(
       "address"_a = segment.address, "total_size"_a = segment.size, "allocated_size"_a = allocated,
       "active_size"_a = active, "requested_size"_a = requested, "stream"_a = segment.stream,
       "segment_type"_a = segment.is_large ? "large" : "small", "segment_pool_id"_a = segment.pool,
       "is_expandable"_a = segment.is_expandable,
-      "frames"_a = stacks.frames_at(record.segments, segment.address), "blocks"_a = blocks);
+      "frames"_a = has_stack ? stacks.frames_at(record.segments, segment.address) : py::list(),
+      "blocks"_a = blocks);
 }
 
 py::dict describe(const History::Entry& entry, Stacks& stacks) {

@@ -9,6 +9,7 @@
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/backend/memory/watchers.h"
 #include "dipu/core/memory/process_allocators.h"
+#include "dipu/core/memory/registered_memory.h"
 #include "dipu/python/bindings.h"
 
 namespace dipu::python {
@@ -179,6 +180,16 @@ void bind_memory(py::module_& module) {
     at::globalContext().lazyInitDevice(backend::device_type());
     return reinterpret_cast<uintptr_t>(backend::pinned_memory());
   });
+  // NOLINTBEGIN(performance-no-int-to-ptr): programs hold addresses as integers.
+  module.def("register_memory", [](uintptr_t address, size_t bytes) {
+    at::globalContext().lazyInitDevice(backend::device_type());
+    const py::gil_scoped_release unlocked;
+    return static_cast<int>(register_memory(reinterpret_cast<void*>(address), bytes));
+  });
+  module.def("unregister_memory", [](uintptr_t address) {
+    return static_cast<int>(unregister_memory(reinterpret_cast<void*>(address)));
+  });
+  // NOLINTEND(performance-no-int-to-ptr)
   module.def("empty_pinned_cache", backend::empty_pinned_cache);
   module.def("pinned_statistics", pinned_statistics);
   module.def("reset_pinned_peaks", [] { pinned_cache().reset_peaks(); });

@@ -10,6 +10,7 @@ PYBIND11_MODULE(_C, module) {
   bind_launches(module);
   bind_memory(module);
   bind_memory_history(module);
+  bind_monitor(module);
   bind_simulation(module);
   bind_reports(module);
   bind_routes(module);

@@ -14,8 +14,8 @@ from tests.vendors.cuda import set_ups as nvidia
 
 EVERY_VENDORS = {"table", "devices", "memory", "pinned", "virtual_memory", "peers"}
 SET_UPS = {
-    "host": (dict, {"kernels", "memory_export"}),
-    "sim": (dict, {"streams", "rows", "kernels", "formats", "topology", "checks"}),
+    "host": (dict, {"kernels", "memory_export", "monitor"}),
+    "sim": (dict, {"streams", "rows", "kernels", "formats", "topology", "monitor", "checks"}),
     "cuda": (nvidia.variables, {"streams", "rows", "topology", "memory_export"}),
     "ascend": (cann.variables, {"streams", "rows", "topology", "collectives"}),
 }
@@ -84,6 +84,9 @@ def flawed(broken, flaw, only, base=None, **options):
         ("keeps_quiet", "memory.out_of_memory", "wrong", "allocate", "writes the cause"),
         ("leaks", "memory.free", "wrong", "free", "allocated again"),
         ("has_current_device", "memory.threads", "wrong", "allocate", "no current device"),
+        ("reads_millidegrees", "monitor.readings", "wrong", "monitor.read", "in its unit"),
+        ("reads_mebibytes", "monitor.cards", "wrong", "monitor.read", "memory in bytes"),
+        ("ignores_capacity", "monitor.processes", "wrong", "monitor.processes", "`capacity`"),
         ("fills_gaps", "rows.copy", "wrong", "rows.copy", "between them stay untouched"),
         ("finishes_early", "streams.finish", "wrong", "streams.stream_finish", "only once"),
         ("skips_waits", "streams.wait_event", "wrong", "streams.stream_wait_event", "Later work"),

@@ -4,6 +4,8 @@ import pytest
 import torch
 
 from tests.kernels.support import FLOATS, everywhere, routed
+from tests.support.set_ups import HOST, SIM, slow, under
+from tests.vendors.ascend.set_ups import ASCEND
 
 pytestmark = everywhere
 
@@ -86,3 +88,18 @@ def test_fused_adam_ignores_largest_squares_without_amsgrad(step):
     numbers = {"lr": 0.5, "beta1": 0.0, "beta2": 0.0, "weight_decay": 0.0, "eps": 0.0}
     step(*lists, [torch.ones((), device="cuda")], **numbers, amsgrad=False, maximize=False)
     assert (lists[0][0].tolist(), lists[4][0].tolist()) == ([0.5] * 3, [1] * 3)
+
+
+@under(HOST, SIM, slow(ASCEND))
+@pytest.mark.parametrize("step", [torch._fused_adam_, torch._fused_adamw_])
+def test_largest_squares_are_ignored_without_amsgrad(step):
+    def stepped(largest):
+        state = [[torch.full((5,), 0.5, device="cuda")] for _ in range(4)]
+        rates = {"lr": 0.1, "beta1": 0.9, "beta2": 0.9, "weight_decay": 0.1, "eps": 1e-8}
+        steps = [torch.ones((), device="cuda")]
+        step(*state, largest, steps, **rates, amsgrad=False, maximize=False)
+        return state[0][0]
+
+    unused = torch.full((5,), 9.0, device="cuda")
+    torch.testing.assert_close(stepped([unused]), stepped([]))
+    assert unused.tolist() == [9] * 5

@@ -1,7 +1,6 @@
 """Memory calls that do not depend on the algorithm, in the tests' own process."""
 
 import gc
-import os
 
 import pytest
 import torch
@@ -51,10 +50,11 @@ def test_out_of_memory_names_the_sizes_and_tells_observers():
     torch._C._cuda_attach_out_of_memory_observer(lambda *facts: seen.append(facts))
     with pytest.raises(torch.OutOfMemoryError) as caught:
         block(2**50, "cuda:1")
-    first, second, advice = str(caught.value).splitlines()
+    first, second, advice, for_programs = str(caught.value).splitlines()
     assert first == "CUDA out of memory. cuda:1 (host) cannot allocate 1024.0 TiB."
     assert "is held outside dipu" in second
     assert "more than the whole device" in advice
+    assert "Tried to allocate 1048576.00 GiB. GPU 1 has a total capacity of " in for_programs
     assert [facts[:2] for facts in seen] == [(1, 2**50)]
 
 
@@ -149,8 +149,18 @@ def test_custom_allocators_are_refused_with_advice():
         cuda.CUDAPluggableAllocator("libc.so.6", "malloc", "free")
 
 
-def test_process_list_shows_this_process():
-    kept = block(MIB)  # noqa: F841
-    assert (
-        f"{os.getpid()} uses {cuda.memory_reserved() / MIB:>12.3f} MB" in cuda.list_gpu_processes()
-    )
+@pytest.mark.parametrize("context", ["state", "alloc", "all"])
+def test_history_names_who_took_and_who_released_a_segment(context):
+    def taker():
+        return block(100)
+
+    def releaser():
+        cuda.empty_cache()
+
+    with recording(context=context, stacks="python"):
+        kept = taker()
+        assert "taker" in str(cuda.memory._snapshot()["segments"])
+        del kept
+        assert ("taker" in str(cuda.memory._snapshot())) == (context != "state")
+        releaser()
+        assert ("releaser" in str(cuda.memory._snapshot())) == (context == "all")

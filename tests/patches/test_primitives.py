@@ -88,10 +88,8 @@ def test_every_target_is_one_that_pytorch_has():
     [
         lambda: torch.cuda.CUDAGraph().raw_cuda_graph(),
         lambda: torch.cuda.current_blas_handle(),
-        lambda: torch.cuda.utilization(),
-        lambda: torch.cuda.device_memory_used(),
         lambda: torch.cuda.tunable.enable(),
-        lambda: torch.cuda.cudart().cudaHostRegister(0, 0, 0),
+        lambda: torch.cuda.cudart().cudaDeviceReset(),
         lambda: torch.cuda.Event(interprocess=True).ipc_handle(),
     ],
 )
@@ -105,7 +103,7 @@ def test_questions_about_nvidias_libraries_have_answers():
     assert not torch.backends.cudnn.is_available()
     assert torch.backends.cudnn.version() is None
     assert torch.cuda.get_arch_list() == ["sm_80"]
-    with pytest.raises(torch.cuda.CudaError, match=r"\(2\)"):
+    with pytest.raises(torch.cuda.CudaError, match=r"out of memory \(2\)"):
         torch.cuda.check_error(2)
     torch.backends.cuda.cufft_plan_cache.clear()
     assert torch.backends.cuda.cufft_plan_cache.size == 0
@@ -122,6 +120,9 @@ def test_dlpack_moves_a_tensor_to_the_device_that_is_named(device, index):
     assert moved.device == torch.device("cuda", index)
 
 
-def test_nvml_is_refused_as_pytorch_refuses_it_without_pynvml():
-    with pytest.raises(ModuleNotFoundError, match="NVML is not available"):
-        torch.cuda.utilization()
+def test_cublas_workspaces_can_be_set_and_restored():
+    default = torch._C._cuda_getCublasWorkspaceSize()
+    torch._C._cuda_setCublasWorkspaceSize(4096)
+    assert torch._C._cuda_getCublasWorkspaceSize() == 4096 != default
+    torch._C._cuda_resetCublasWorkspaceSize()
+    assert torch._C._cuda_getCublasWorkspaceSize() == default

@@ -1,3 +1,4 @@
+import ctypes
 import gc
 
 import pytest
@@ -89,3 +90,11 @@ def test_profiler_times_ops_with_events(capfd):
     (product,) = [event for event in profile.key_averages() if event.key == "aten::mm"]
     assert product.device_time_total > 0
     assert "Failed to record" not in capfd.readouterr().err
+
+
+def test_stream_of_cudarts_can_be_adopted():
+    runtime, handle = torch.cuda.cudart(), ctypes.c_void_p()
+    assert runtime.cudaStreamCreate(ctypes.addressof(handle)) == 0
+    adopted = torch.cuda.ExternalStream(handle.value)
+    assert adopted.cuda_stream == handle.value and adopted != torch.cuda.default_stream()
+    assert runtime.cudaStreamDestroy(handle.value) == 0

@@ -1,3 +1,3 @@
 """The fused ops that ATen lacks, as `torch.ops.dipu.*`. Importing this package defines them."""
 
-from torch_dipu._fused import rms_norm, rotary, swiglu  # noqa: F401
+from torch_dipu._fused import delay, rms_norm, rotary, swiglu  # noqa: F401

@@ -9,6 +9,7 @@ from torch_dipu import _C
 from torch_dipu._patches import (
     attention,
     compiler,
+    cudart,
     data_parallel,
     ddp,
     devices,
@@ -19,6 +20,7 @@ from torch_dipu._patches import (
     foreign_kernels,
     graphs,
     memory,
+    monitoring,
     native,
     nvidia_libraries,
     profiler,
@@ -35,6 +37,7 @@ from torch_dipu._runtime.identity import MOCKS_CUDA
 
 _MOCKING_TOPICS = (
     attention,
+    cudart,
     data_parallel,
     devices,
     distributed,
@@ -42,6 +45,7 @@ _MOCKING_TOPICS = (
     foreign_kernels,
     graphs,
     memory,
+    monitoring,
     nvidia_libraries,
     profiler,
     storages,

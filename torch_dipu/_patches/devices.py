@@ -1,6 +1,5 @@
 """Start-up, device selection, properties and generators."""
 
-import time
 import warnings
 
 import torch
@@ -8,8 +7,7 @@ import torch
 from torch_dipu import _C
 from torch_dipu._patches.replacement import Replacement, Wheels, primitives
 from torch_dipu._properties import DeviceProperties, properties_of
-
-_CYCLES_PER_SECOND = 1e9
+from torch_dipu._runtime.identity import DEVICE_TYPE
 
 
 def _init() -> None:
@@ -48,7 +46,8 @@ def _maybe_exchange_device(index: int) -> int:
 
 
 def _sleep(cycles: int) -> None:
-    time.sleep(cycles / _CYCLES_PER_SECOND)
+    """A cycle lasts a nanosecond."""
+    torch.ops.dipu.delay(torch.empty(0, device=DEVICE_TYPE), max(cycles, 0))
 
 
 _BOUND_EARLY = (

@@ -1,7 +1,6 @@
 """The primitives under torch.cuda.memory."""
 
 import functools
-import os
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +10,6 @@ import torch
 from torch_dipu import _C
 from torch_dipu._patches.replacement import Replacement, Wheels, primitives, refusal
 from torch_dipu._runtime import memory_history
-from torch_dipu._runtime.identity import DeviceLike, device_index
 from torch_dipu._runtime.memory_pools import MemPool
 
 _out_of_memory_observers: list[Callable[[int, int, int, int], object]] = []
@@ -41,18 +39,6 @@ def _attach_observer(observer: Callable[[int, int, int, int], object]) -> None:
     _out_of_memory_observers.append(observer)
 
 
-def _list_processes(device: DeviceLike = None) -> str:
-    """This process's share of the device, and what all others hold together."""
-    index = device_index(device)
-    free, total = torch.cuda.mem_get_info(index)
-    own = torch.cuda.memory_reserved(index)
-    return (
-        f"GPU:{index}\n"
-        f"process {os.getpid():>10d} uses {own / 2**20:>12.3f} MB GPU memory\n"
-        f"outside dipu, {max(total - free - own, 0) / 2**20:.3f} MB is in use"
-    )
-
-
 def _no_custom_allocator(name: str) -> Any:
     return refusal(name, "choose an allocator with DIPU_DEVICE_MEMCACHING_ALGORITHM.")
 
@@ -67,7 +53,6 @@ _POOL_PRIMITIVES = {
 }
 _SETTINGS = "PyTorch's own would keep the options from dipu's allocator."
 _POOL = "Its base class is missing from the CPU wheel, and calls NVIDIA's runtime in the other."
-_PROCESSES = "It asks NVML."
 
 REPLACEMENTS = [
     *primitives(
@@ -115,8 +100,6 @@ REPLACEMENTS = [
     ),
     Replacement("torch.cuda.MemPool", MemPool, _POOL),
     Replacement("torch.cuda.memory.MemPool", MemPool, _POOL),
-    Replacement("torch.cuda.list_gpu_processes", _list_processes, _PROCESSES),
-    Replacement("torch.cuda.memory.list_gpu_processes", _list_processes, _PROCESSES),
     Replacement(
         "torch._C._cuda_CUDAAllocator_AllocatorState",
         type("AllocatorState", (), {}),

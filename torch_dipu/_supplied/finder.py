@@ -15,15 +15,19 @@ PACKAGES = Path(__file__).parent / "packages"
 _announced: set[str] = set()
 
 
+def announce(name: str) -> None:
+    library = CATALOG[name].library
+    if library not in _announced:
+        _announced.add(library)
+        print(
+            f"dipu: using dipu's own {library}. DIPU_SUPPLY_LIBRARIES=false turns that off.",
+            file=sys.stderr,
+        )
+
+
 class _AnnouncingLoader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
-        library = CATALOG[self.name].library
-        if library not in _announced:
-            _announced.add(library)
-            print(
-                f"dipu: using dipu's own {library}. DIPU_SUPPLY_LIBRARIES=false turns that off.",
-                file=sys.stderr,
-            )
+        announce(self.name)
         super().exec_module(module)
 
 

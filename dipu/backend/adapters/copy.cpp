@@ -1,3 +1,4 @@
+#include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
 #include <ATen/TensorIterator.h>
 #include <ATen/ops/_neg_view.h>
@@ -13,6 +14,7 @@
 #include "dipu/backend/launch/composition.h"
 #include "dipu/backend/launch/launch.h"
 #include "dipu/backend/memory/allocator_bridge.h"
+#include "dipu/core/memory/registered_memory.h"
 #include "dipu/core/runtime/peer_paths.h"
 #include "dipu/core/runtime/transfer.h"
 #include "dipu/core/runtime/wait_purpose.h"
@@ -40,13 +42,22 @@ void copy_within_device(const Tensor& to, const Tensor& from, Stream& stream) {
   });
 }
 
+// Pinned blocks are kept alive until the stream gets to them. As on CUDA, that is the program's job
+// for memory that it has registered.
+Registration hold_for(Stream& stream, const Tensor& on_cpu) {
+  if (record_use(on_cpu.storage().data_ptr(), stream)) return Registration::kPinned;
+  const size_t span =
+      at::detail::computeStorageNbytes(on_cpu.sizes(), on_cpu.strides(), on_cpu.itemsize());
+  return registration_of(on_cpu.const_data_ptr(), span);
+}
+
 void copy_with_cpu(const Tensor& to, const Tensor& from, Stream& stream, bool non_blocking) {
   give_up_recipe_for(copy_op());
-  // Only pinned blocks can be kept alive until the stream gets to them.
-  const bool is_pinned =
-      non_blocking && record_use((to.is_cpu() ? to : from).storage().data_ptr(), stream);
+  const Registration pinning =
+      non_blocking ? hold_for(stream, to.is_cpu() ? to : from) : Registration::kNone;
+  const bool is_pinned = pinning == Registration::kPinned;
   // CUDA promises no wait before it reads pageable memory, but one before it writes it.
-  const bool waits_on_cuda = !non_blocking || (to.is_cpu() && !is_pinned);
+  const bool waits_on_cuda = !non_blocking || (to.is_cpu() && pinning == Registration::kNone);
   const WaitPurpose purpose(vendor(),
                             waits_on_cuda ? DIPU_WAIT_FOR_PROGRAM : DIPU_WAIT_FOR_STAGING);
 

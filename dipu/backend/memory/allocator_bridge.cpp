@@ -7,6 +7,7 @@
 #include "dipu/backend/memory/watchers.h"
 #include "dipu/core/affinity/binding.h"
 #include "dipu/core/memory/process_allocators.h"
+#include "dipu/core/memory/registered_memory.h"
 #include "dipu/core/runtime/transfer.h"
 #include "dipu/core/support/error.h"
 
@@ -23,6 +24,15 @@ std::atomic<bool> has_pinned_memory = false;
 // A pinned tensor is the CPU's, whose copy-on-write needs a pointer that is its own context.
 void delete_pinned(void* address) {
   if (!is_retired()) free_block(pinned_cache().block_at(address));
+}
+
+bool is_in_pinned_cache(const void* address) {
+  return has_pinned_memory && !is_retired() && pinned_cache().holds(address);
+}
+
+// So that the memory history shows who released the segments.
+History::Scope releasing_site() {
+  return History::Scope(call_site(StackLevel::kAll, thread_metadata()));
 }
 
 [[noreturn, gnu::noinline]] void raise_in_torch(const OutOfMemory& error, CachingAllocator& cache,
@@ -68,6 +78,7 @@ class DeviceMemory final : public c10::DeviceAllocator {
   // emptied too, and the other algorithms' stay.
   void emptyCache(c10::MempoolId_t pool) override {
     if (pool != c10::MempoolId_t{0, 0}) return;
+    const History::Scope scope = releasing_site();
     for (CachingAllocator* cache : existing_caches()) {
       if (cache->device() != nullptr || cache->config().algorithm == Algorithm::kTorch) {
         cache->empty_cache();
@@ -135,7 +146,7 @@ class PinnedMemory final : public at::HostAllocator {
 
   // By address, since the context of a tensor that only wraps pinned memory is someone else's.
   bool record_event(void* address, void* /*context*/, c10::Stream stream) override {
-    Block* block = is_pinned(address) ? pinned_cache().block_at(address) : nullptr;
+    Block* block = is_in_pinned_cache(address) ? pinned_cache().block_at(address) : nullptr;
     if (block != nullptr) pinned_cache().record_use(block, from_torch(stream));
     return block != nullptr;
   }
@@ -178,6 +189,7 @@ c10::Allocator* pinned_memory() {
 }
 
 void empty_pinned_cache() {
+  const History::Scope scope = releasing_site();
   if (has_pinned_memory) pinned_cache().empty_cache();
 }
 
@@ -215,7 +227,7 @@ bool record_use(const c10::DataPtr& memory, Stream& stream) {
 }
 
 bool is_pinned(const void* address) {
-  return has_pinned_memory && !is_retired() && pinned_cache().holds(address);
+  return is_in_pinned_cache(address) || registration_of(address, 1) != Registration::kNone;
 }
 
 }  // namespace dipu::backend

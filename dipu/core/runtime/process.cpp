@@ -77,8 +77,11 @@ Device& open_device(int index) {
 int device_count() { return static_cast<int>(visible_ordinals().size()); }
 
 int peek_device_count() {
-  return fixed_selection != nullptr ? device_count()
-                                    : static_cast<int>(read_selection().ordinals.size());
+  return fixed_selection != nullptr ? device_count() : static_cast<int>(peek_ordinals().size());
+}
+
+std::vector<int> peek_ordinals() {
+  return fixed_selection != nullptr ? visible_ordinals() : read_selection().ordinals;
 }
 
 bool is_device_in_use(int index) {

@@ -78,6 +78,7 @@ void check(const DipuStreamGroup& table) {
 
 void check(const DipuPinnedGroup& table) {
   require("pinned group", {DIPU_ENTRY(allocate), DIPU_ENTRY(free)});
+  if (table.pin != nullptr) require("pinned group", {DIPU_ENTRY(unpin)});
 }
 
 void check(const DipuExportGroup& table) {
@@ -107,6 +108,10 @@ void check(const DipuPeerGroup& table) {
 }
 
 void check(const DipuRowGroup& table) { require("rows group", {DIPU_ENTRY(copy)}); }
+
+void check(const DipuMonitorGroup& table) {
+  require("monitor group", {DIPU_ENTRY(card_count), DIPU_ENTRY(read)});
+}
 
 void check(const DipuCheckGroup& table) {
   require("checks group",
@@ -153,6 +158,7 @@ Vendor::Vendor(const DipuVendor* table) {
   adopt_group(table_.topology);
   adopt_group(table_.peers);
   adopt_group(table_.rows);
+  adopt_group(table_.monitor);
   adopt_group(table_.checks);
   adopt_group(table_.collectives);
 }

@@ -8,6 +8,9 @@ namespace dipu {
 // How many devices the vendor has, hidden ones included. The first call starts its driver.
 int vendor_device_count();
 
+// The vendor's number for each of the program's devices. As `peek_device_count`, it fixes nothing.
+std::vector<int> peek_ordinals();
+
 struct VisibleDevices {
   std::vector<int> ordinals;  // The vendor's number for each of the program's devices.
   std::string complaint;      // Why part of the list was dropped, unless that was clearly meant.

@@ -11,6 +11,7 @@ import torch
 
 import torch_dipu
 from tests.affinity.machines import ATLAS_800_A2
+from tests.conform.support import contract, failures_of, library_of
 from tests.support.processes import ROOT, forked_code
 from tests.vendors.ascend.set_ups import ASCEND
 
@@ -169,3 +170,34 @@ def test_no_kernels_are_named_and_the_program_runs():
 
     result = ASCEND.call(program, without=["libopapi.so"])
     assert result.stdout == "[2.0, 2.0]\n" and "Ascend-cann-kernels" in result.stderr
+
+
+def print_monitored():
+    import pynvml
+
+    pynvml.nvmlInit()
+    card = pynvml.nvmlDeviceGetHandleByIndex(2)
+    figures = [pynvml.nvmlDeviceGetCount(), pynvml.nvmlDeviceGetName(card)]
+    figures += [pynvml.nvmlDeviceGetPciInfo(card).busId, pynvml.nvmlDeviceGetMemoryInfo(card).total]
+    for name in ("device_memory_used", "utilization", "memory_usage", "temperature", "power_draw"):
+        figures.append(getattr(torch.cuda, name)(0))
+    figures += [torch.cuda.clock_rate(0), torch.cuda.list_gpu_processes(0).count("1.000 MB")]
+    print(json.dumps(figures))
+
+
+@pytest.mark.parametrize(
+    ("chip", "figures"),
+    [
+        ({}, [65536 << 20, 3002 << 20, 72, 20, 42, 93700]),
+        ({"STAND_IN_DDR": 1}, [44000 << 20, 1002 << 20, 52, 0, 42, 0]),
+    ],
+)
+def test_monitor_reads_the_right_card_in_nvmls_units(server, tmp_path, chip, figures):
+    compile_library(ROOT / "tests/vendors/ascend/dcmi.c", tmp_path / "usr/local/dcmi/libdcmi.so")
+    variables = server([2, 5, 7]) | chip | {"STAND_IN_BUSES": "81 02 42"}
+    variables |= {"ASCEND_RT_VISIBLE_DEVICES": "1,2", "CUDA_VISIBLE_DEVICES": "1"}
+    printed = json.loads(ASCEND.call(print_monitored, **variables).stdout)
+    assert printed == [3, "Ascend910B1", "00000000:42:00.0", *figures, 702, 40]
+    assert not failures_of(
+        contract(library_of("ascend"), ["monitor"], **ASCEND.variables(**variables))
+    )

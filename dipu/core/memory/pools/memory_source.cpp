@@ -5,6 +5,7 @@
 
 #include "dipu/core/memory/base/sizes.h"
 #include "dipu/core/memory/pools/pool.h"
+#include "dipu/core/runtime/process_list.h"
 #include "dipu/core/support/error.h"
 #include "dipu/core/support/text.h"
 
@@ -272,13 +273,16 @@ bool MemorySource::destroy_spare_pages(size_t kept_bytes) {
                   page.handle, page.bytes);
     statistics_->device_frees.add(Clock::now() - start);
   }
-  return spare_pages_.size() < before;
+  if (spare_pages_.size() == before) return false;
+  announce_memory(*device_, reserved());
+  return true;
 }
 
 void MemorySource::release_spare_pages() { destroy_spare_pages(0); }
 
 void MemorySource::announce(MemoryAction action, const Chunk& chunk) {
   tell(*watchers_, chunk.pool->event(action, chunk.address, chunk.size));
+  if (device_ != nullptr) announce_memory(*device_, reserved());
 }
 
 }  // namespace dipu
