@@ -8,7 +8,9 @@ import torch
 from torch_dipu import _C
 from torch_dipu._patches import (
     attention,
+    checkpoint,
     compiler,
+    cuda_sources,
     cudart,
     data_parallel,
     ddp,
@@ -29,6 +31,8 @@ from torch_dipu._patches import (
     storages,
     streams,
     tensor_types,
+    triton,
+    versions,
 )
 from torch_dipu._patches.late import LateReplacement, when_imported
 from torch_dipu._patches.replacement import Replacement, apply
@@ -37,6 +41,7 @@ from torch_dipu._runtime.identity import MOCKS_CUDA
 
 _MOCKING_TOPICS = (
     attention,
+    cuda_sources,
     cudart,
     data_parallel,
     devices,
@@ -51,6 +56,7 @@ _MOCKING_TOPICS = (
     storages,
     streams,
     tensor_types,
+    versions,
 )
 
 # Libraries take "cuda" to mean that NVIDIA's binaries can run. A user's own setting stands.
@@ -81,11 +87,15 @@ def late_replacements() -> list[LateReplacement]:
         return []
     chosen = [
         *attention.LATE_REPLACEMENTS,
+        *checkpoint.LATE_REPLACEMENTS,
         *compiler.LATE_REPLACEMENTS,
         *distributed.LATE_REPLACEMENTS,
+        *triton.LATE_REPLACEMENTS,
     ]
     if MOCKS_CUDA:
-        chosen += [*compiler.MOCKING_LATE_REPLACEMENTS, *foreign_kernels.LATE_REPLACEMENTS]
+        chosen += [*compiler.MOCKING_LATE_REPLACEMENTS, *triton.MOCKING_LATE_REPLACEMENTS]
+        chosen += foreign_kernels.LATE_REPLACEMENTS
+        chosen += [*cuda_sources.LATE_REPLACEMENTS, *versions.LATE_REPLACEMENTS]
     if _C.mode() == _C.Mode.REDIRECTED:
         chosen += fake_tensor.REDIRECTING_LATE_REPLACEMENTS
     return chosen
@@ -101,6 +111,7 @@ def install() -> None:
         tensor_types.enable()
         foreign_kernels.install()
         graphs.install()
+        triton.install()
         torch._C._jit_override_can_fuse_on_gpu(False)
         for name, value in _LIBRARY_SWITCHES.items():
             os.environ.setdefault(name, value)
