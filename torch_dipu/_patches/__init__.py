@@ -8,8 +8,10 @@ import torch
 from torch_dipu import _C
 from torch_dipu._patches import (
     attention,
+    checkpoint,
     compiler,
     cuda_sources,
+    cudart,
     data_parallel,
     ddp,
     devices,
@@ -20,6 +22,7 @@ from torch_dipu._patches import (
     foreign_kernels,
     graphs,
     memory,
+    monitoring,
     native,
     nvidia_libraries,
     profiler,
@@ -39,6 +42,7 @@ from torch_dipu._runtime.identity import MOCKS_CUDA
 _MOCKING_TOPICS = (
     attention,
     cuda_sources,
+    cudart,
     data_parallel,
     devices,
     distributed,
@@ -46,6 +50,7 @@ _MOCKING_TOPICS = (
     foreign_kernels,
     graphs,
     memory,
+    monitoring,
     nvidia_libraries,
     profiler,
     storages,
@@ -82,6 +87,7 @@ def late_replacements() -> list[LateReplacement]:
         return []
     chosen = [
         *attention.LATE_REPLACEMENTS,
+        *checkpoint.LATE_REPLACEMENTS,
         *compiler.LATE_REPLACEMENTS,
         *distributed.LATE_REPLACEMENTS,
         *triton.LATE_REPLACEMENTS,
