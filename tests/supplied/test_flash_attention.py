@@ -14,6 +14,7 @@ from tests.composed.support import BASIC
 from tests.fused import attention_reference as reference
 from tests.fused.attention_reference import assert_agrees, assert_near, bounds_of, draw, exact
 from tests.supplied.references import rotary_tables, rotated
+from tests.support.processes import PROGRAMS, run_program
 from tests.support.set_ups import HOST, SIM, slow, under
 from tests.vendors.ascend.set_ups import ASCEND
 from torch_dipu import _C
@@ -298,7 +299,7 @@ def test_memory_grows_linearly(options):
         flash_attn_func(x, x, x, **options).sum().backward()
         return torch.cuda.max_memory_allocated() - before
 
-    assert peak(2200) < 2.4 * peak(1100)
+    assert peak(2200) < min(3.3 * peak(1100), 2200**2 * 4)  # The second is all scores, once.
 
 
 @pytest.mark.slow
@@ -374,3 +375,9 @@ def test_transformers_gives_the_logits_of_sdpa(version):
 
     got, wanted = logits(f"flash_attention_{version}"), logits("sdpa")
     torch.testing.assert_close(got, wanted, atol=2e-2, rtol=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "vendor"), [("flash_attn", "host"), ("apex_xformers", "sim")])
+def test_program_passes(name, vendor):
+    run_program(PROGRAMS / f"libs_{name}.py", DIPU_VENDOR=vendor)

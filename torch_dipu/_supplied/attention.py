@@ -84,6 +84,11 @@ def _beside(query: Tensor, given: Any) -> Any:
     return given.to(query.device) if isinstance(given, Tensor) else given
 
 
+def _decided(condition: bool) -> bool:
+    """Under torch.compile, only a branch turns a comparison of dynamic sizes into a bool."""
+    return True if condition else False  # noqa: SIM210
+
+
 def _try_scaled_dot_product(call: Call) -> Tensor | None:
     query, key, value, bias, slopes, _, layout, scoring = call
     if slopes is not None or scoring.softcap > 0 or scoring.chunk:
@@ -111,9 +116,9 @@ def _try_scaled_dot_product(call: Call) -> Tensor | None:
         *((x if x.stride(3) == 1 else x.contiguous()).transpose(1, 2) for x in (query, key, value)),
         attn_mask=bias,
         dropout_p=scoring.dropout,
-        is_causal=bool(is_causal),
+        is_causal=_decided(is_causal),
         scale=scoring.scale,
-        enable_gqa=bool(query.size(2) != key.size(2)),
+        enable_gqa=_decided(query.size(2) != key.size(2)),
     )
     return output.transpose(1, 2).contiguous()
 
