@@ -276,6 +276,7 @@ def test_lengths_are_read_again_only_after_a_write():
             lambda: buffer.add_(1),
             lambda: buffer.data[1:].copy_(torch.tensor([7, 8, 9])),
             lambda: torch.cumsum(integers(1, 1, 1, 5), 0, out=buffer),
+            lambda: _C.launch_python_kernel("flash_test", "unknown", [buffer], lambda _: None),
         ):
             write()
             assert is_read(buffer[:2]) and not is_read(buffer[:2])

@@ -62,8 +62,11 @@ class IntegerWatch final : public LaunchHook, public std::enable_shared_from_thi
   }
 
   void around(const Launch& launch, c10::function_ref<void()> run) override {
+    // A kernel in Python, such as Triton's, does not say what it writes.
+    const bool may_write_all = launch.kind == LaunchKind::kFallback &&
+                               !launch.op.operator_name().name.starts_with("aten::");
     for (const Operand& operand : launch.operands) {
-      if (operand.is_written) forget(operand.storage, operand.storage_bytes);
+      if (operand.is_written || may_write_all) forget(operand.storage, operand.storage_bytes);
     }
     if (++launches_unread_ > kMostLaunchesUnread) forget(nullptr, SIZE_MAX);
     run();
