@@ -49,6 +49,8 @@ Results plan_with(const c10::SafeKernelFunction& composite, const c10::OperatorH
   std::optional<at::DisableRecordFunctionGuard> unobserved;
   if (at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION)) unobserved.emplace();
   Stack stack = inputs.vec();
+  // Its meta function would copy the first argument into the result, unless `beta` is 0.
+  if (op.schema().name() == "aten::baddbmm" && !stack[3].isComplexDouble()) stack[3] = 0;
   composite.callBoxed(op, dense_keys(), &stack);
   Results results;
   for (IValue& result : stack) results.push_back(std::move(result).toTensor());

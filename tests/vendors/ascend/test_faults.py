@@ -33,7 +33,7 @@ INDEXERS = {
         -1,
         "class",
     ),
-    "ctc_loss": (lambda x, i: F.ctc_loss(x[:, None], i[None], [4], [2]), -1, "ctc_loss"),
+    "ctc_loss": (lambda x, i: torch._ctc_loss(x[:, None], i[None], [4], [2]), -1, "ctc_loss"),
     "with gaps": (lambda x, i: F.embedding(i.repeat_interleave(2)[::2], x), -1, "embedding"),
     "too many to copy": (lambda x, i: x[0].gather(0, i.repeat(20_000)), -1, "gather"),
     "columns": (lambda x, i: x[:, i], -5, "indices"),

@@ -141,7 +141,7 @@ def test_attention_that_cann_lacks_stays_on_the_device():
 @pytest.mark.parametrize("refused", ["aclnnBatchNorm", "aclnnBatchNormBackward"])
 def test_either_half_of_batch_norm_may_be_composed(refused):
     def normalize(x):
-        output = F.batch_norm(x.requires_grad_(), None, None, training=True)
+        output = torch.native_batch_norm(x.requires_grad_(), *[None] * 4, True, 0.1, 1e-5)[0]
         return torch.autograd.grad(output, x, x.detach().sin())[0].cpu()
 
     images = torch.randn(len(refused), 3, 2, 2) * 3  # A shape that has not been planned.
