@@ -103,6 +103,7 @@ class Attempt:
             results = _as_tuple(self.recipe.function(*inputs))
             self._prepare(targets, results, inputs)
         else:
+            require(not self.recipe.only_converts or targets[0].dtype != self.models[0].dtype)
             self._prepare(targets, self.models, inputs)
             results = self._compute(self.models, inputs, targets)
         if targets:

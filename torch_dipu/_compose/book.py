@@ -50,6 +50,8 @@ class Recipe:
     # strides. Without this the recipe does all that, and is not widened. A recipe for an overload
     # that writes its arguments is never modelled.
     is_modelled: bool = True
+    # It serves only an `out` whose dtype is not the result's.
+    only_converts: bool = False
 
 
 _recipes: defaultdict[OpOverload, list[Recipe]] = defaultdict(list)

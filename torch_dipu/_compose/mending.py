@@ -76,4 +76,8 @@ def casting_recipes(op: OpOverload) -> list[tuple[OpOverload, Recipe]]:
         return []
     source = "the kernel, with a result of its own"
     options: dict[str, Any] = {"dtypes": REAL, "mixes": True, "widens": False}
+    # ATen makes such a functional form of the `out=` one, whose plan would then call it again.
+    options["only_converts"] = functional.has_kernel_for_dispatch_key(
+        torch._C.DispatchKey.CompositeExplicitAutograd
+    )
     return [(functional, Recipe(lambda *given: call(functional, given), source, **options))]

@@ -65,6 +65,14 @@ def test_a_mask_is_counted_once():
     assert chosen.tolist() == [0, 2, 4] and launches.count(("kernel", "cumsum")) == 1
 
 
+def test_a_declined_op_that_aten_makes_of_its_out_form_does_not_call_itself():
+    x = torch.arange(4).cuda()
+    for _ in range(2):  # The second call follows the first one's plan.
+        assert (
+            torch.nan_to_num(x, out=x.clone()).tolist() == x.nan_to_num().tolist() == [0, 1, 2, 3]
+        )
+
+
 def block():
     torch.manual_seed(0)
     return nn.Sequential(nn.BatchNorm2d(3), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1))
