@@ -61,6 +61,7 @@ def test_no_reason_confirms_an_op_without_right_results(theirs):
         (outcome(tril(-1)), "Tril 1 value"),
         (outcome(tril(format=0)), "Tril 0 format"),
         (outcome(tril(strides=[1, 3])), "Tril 0 strides"),
+        (outcome(tril(), tril()), "more calls: 1"),
         (outcome(fallbacks=["aten::tril"]), "dipu falls back: aten::tril"),
     ],
 )
@@ -72,13 +73,10 @@ def test_a_difference_needs_its_reason(ours, difference):
     assert "a stale reason" in problem
 
 
-@pytest.mark.parametrize(
-    ("ours", "words"),
-    [(outcome(tril(), tril()), "more calls"), (outcome(tril(2), results=WRONG), "dipu is wrong")],
-)
-def test_no_reason_excuses_these(ours, words):
+def test_no_reason_excuses_a_wrong_result():
+    ours = outcome(tril(2), results=WRONG)
     [problem] = judged(ours, outcome(), Reason(".*", ".*", "")).problems
-    assert words in problem
+    assert "dipu is wrong" in problem
 
 
 def test_marks_name_the_ops_that_are_not_confirmed():

@@ -164,7 +164,7 @@ def test_checkpoints_repeat_the_dropout():
         model.cuda().train().activation_checkpointing_disable()
         with counted_calls() as calls:
             plain = gradients(model, 1)
-        assert calls["aclnnDropoutGenMaskV2"] and calls["aclnnInplaceBernoulli"]
+        assert calls["aclnnDropoutGenMaskV2"] and calls["aclnnDropoutDoMask"]
         assert not torch.equal(plain, gradients(model, 2))
         model.activation_checkpointing_enable()
         assert torch.equal(plain, gradients(model, 1))

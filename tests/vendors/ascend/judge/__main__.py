@@ -1,8 +1,8 @@
 """Has Huawei's torch_npu judge dipu's reading of CANN. Both run cases/ over the stand-in.
 
 An aclnn op is confirmed if torch_npu called it in a case whose results agreed with float64 on the
-CPU. The run fails if dipu's results are wrong, or if it makes more aclnn calls than torch_npu. It
-also fails on any other difference that reasons.py does not explain. A run of all cases checks that
+CPU. The run fails if dipu's results are wrong, or on any difference that reasons.py does not
+explain, such as more aclnn calls than torch_npu makes. A run of all cases checks that
 each reason is needed, that 90% of the ops are confirmed, and that docs/ascend-ops.md marks them.
 """
 

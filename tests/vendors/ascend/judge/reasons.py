@@ -1,8 +1,9 @@
 """Why dipu's calls differ from torch_npu's, and where torch_npu is the one that is wrong.
 
 The first two fields are regular expressions for the whole of a case's name and of a difference.
-logs.py lists the differences between calls. The others are "torch_npu is wrong", "torch_npu fails"
-and "dipu falls back: OP". No reason excuses dipu's wrong result, or its making more calls.
+logs.py lists the differences between calls. The others are "torch_npu is wrong", "torch_npu fails",
+"dipu falls back: OP" and "more calls: N". The last stands for all differences between the case's
+calls, and its reason must give the number. No reason excuses dipu's wrong result.
 """
 
 from typing import NamedTuple
@@ -94,6 +95,75 @@ REASONS = [
         "cross_entropy",
         "only dipu: InplaceFillScalar|only torch_npu: InplaceOne",
         "Both fill the class weights with ones.",
+    ),
+    # Where dipu needs more calls to be right.
+    Reason(
+        "b?float16 add (with alpha|0.1)|float16 mul by 0.1",
+        "more calls: 1",
+        "CANN would round the number to 16 bits, unless one operand is a float32 tensor.",
+    ),
+    Reason(
+        "dropout b?float16",
+        "more calls: 2",
+        "CANN would round the share that is kept to 16 bits, and so scale by a wrong factor.",
+    ),
+    Reason(
+        "(floor_divide|fmod|remainder) of integers",
+        "more calls: 2",
+        "dipu replaces divisors of 0, which must spoil their own elements and not stop the device.",
+    ),
+    Reason(
+        "(fmod|remainder)( by a number)?",
+        "more calls: [23]",
+        "In float32, CANN's formula rounds the quotient and the product. So dipu uses float64.",
+    ),
+    Reason(
+        "floor_divide( by a number)?",
+        "more calls: (13|19)",
+        "CANN floors a rounded quotient, so 1 // 0.1 is 10 where PyTorch has 9. dipu composes it.",
+    ),
+    Reason(
+        r"interpolate \w+ \dd",
+        "more calls: (11|24|37|36|74|114|112)",
+        "These factors give no whole sizes. Some of CANN's kernels then take the sizes' ratio, and "
+        "others round the factor to float32, which moves samples. So dipu composes the op.",
+    ),
+    Reason(
+        "max_pool2d with indices",
+        "more calls: 2",
+        "PyTorch's indices are int64. On A2 these ops have int32, which torch_npu hands on.",
+    ),
+    Reason(
+        "nll_loss(2d)? none",
+        "more calls: 1",
+        "CANN leaves the total weight unwritten, where PyTorch gives 0.",
+    ),
+    Reason(
+        "ctc_loss",
+        "more calls: 2",
+        "CANN pads the rows of its second result. torch_npu hands that on, and dipu gives "
+        "PyTorch's shape, so that either half can take another route.",
+    ),
+    Reason(
+        "ids against a fraction",
+        "more calls: 1",
+        "CANN would compare in float64, on the chip's CPU. PyTorch compares in float32.",
+    ),
+    # Where dipu makes more calls for another reason.
+    Reason(
+        "sqrt of integers",
+        "more calls: 1",
+        "CANN would convert too, but to float64, in which only the chip's CPU computes.",
+    ),
+    Reason(
+        "foreach .* on CANN 8.0",
+        "more calls: 1",
+        "These ops take their number from the device. torch_npu copies it there, and dipu fills.",
+    ),
+    Reason(
+        "sum in place of a wider tensor",
+        "more calls: 1",
+        "dipu gives every vendor's kernel a result of the promoted dtype, and converts that itself.",
     ),
     # Where dipu needs fewer calls.
     Reason("rms_norm", "only .*", "torch_npu decomposes F.rms_norm, and dipu has CANN fuse it."),

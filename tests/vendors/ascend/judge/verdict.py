@@ -33,9 +33,10 @@ class Verdict:
             self._explain(case, "torch_npu fails", theirs["error"])
         elif not ours["error"]:
             self.calls = [self.calls[0] + len(our_log), self.calls[1] + len(their_log)]
+            differences = logs.differences(our_log, their_log)
             if len(our_log) > len(their_log):
-                self.problems.append(f"{case.name}: more calls: {calls}")
-            for key, values in logs.differences(our_log, their_log).items():
+                differences = {f"more calls: {len(our_log) - len(their_log)}": calls}
+            for key, values in differences.items():
                 self._explain(case, key, values)
         # An op that the stand-in does not model leaves its results unwritten.
         if not theirs["error"] and all("arguments" in each for each in their_log):

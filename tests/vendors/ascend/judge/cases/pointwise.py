@@ -116,3 +116,6 @@ for count in (1, 2):
         summary=shares_of_classes,
     )
 random_case("dropout", lambda x: functional.dropout(x, 0.2), positive(200, 200), grad=True)
+for dtype in (torch.float16, torch.bfloat16):
+    dropout = partial(functional.dropout, p=0.2)
+    random_case(f"dropout {str(dtype)[6:]}", dropout, positive(200, 200), grad=True, dtype=dtype)
