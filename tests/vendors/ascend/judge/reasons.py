@@ -124,7 +124,7 @@ REASONS = [
     ),
     Reason(
         r"interpolate \w+ \dd",
-        "more calls: (11|24|37|36|74|114|112)",
+        "more calls: (9|20|28|31|58|88|98)",
         "These factors give no whole sizes. Some of CANN's kernels then take the sizes' ratio, and "
         "others round the factor to float32, which moves samples. So dipu composes the op.",
     ),
@@ -163,7 +163,7 @@ REASONS = [
     Reason(
         "sum in place of a wider tensor",
         "more calls: 1",
-        "dipu gives every vendor's kernel a result of the promoted dtype, and converts that itself.",
+        "dipu gives each vendor's kernel a result of the promoted dtype, and then converts that.",
     ),
     # Where dipu needs fewer calls.
     Reason("rms_norm", "only .*", "torch_npu decomposes F.rms_norm, and dipu has CANN fuse it."),
