@@ -63,6 +63,17 @@ MORE = [
         x.sgn(),
         x.int() // 2,
     ),
+    lambda x: (functional.fold(functional.unfold(x[None], 2), (3, 3), 2), x.clone().bernoulli_(1)),
+    lambda x: torch.ops.aten.max_pool2d_with_indices_backward(
+        x[None, :2, :2],
+        x[None],
+        2,
+        1,
+        0,
+        1,
+        False,
+        functional.max_pool2d(x[None], 2, 1, 0, 1, False, True)[1],
+    ),
     lambda x: (x.masked_fill(x > 0, x[0, 0]), x.masked_fill(x > 0, 2)),
     lambda x: (x.scatter(0, x.argsort(0), x), x.scatter(0, x.argsort(0)[:1], 2)),
 ]
