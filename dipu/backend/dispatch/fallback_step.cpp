@@ -46,7 +46,7 @@ class FallbackStep final : public Step {
   [[nodiscard]] std::optional<torch::CppFunction> typed_entry(const Route& route) const override {
     if (!route.is_dense() || as_typed_fallback() == nullptr) return std::nullopt;
     if (!is_routed(route.op)) return std::nullopt;  // Its library chooses the C++ signature.
-    return make_typed_entry(route, nullptr);
+    return make_typed_entry(route, {});
   }
 
   [[nodiscard]] const CpuFallback* as_typed_fallback() const override {

@@ -77,10 +77,19 @@ class KernelStep final : public Step {
     if (const auto* lists = dynamic_cast<const ListPlanner*>(planner_))
       return make_typed_lists(route, *lists);
     const auto* flat = dynamic_cast<const FlatPlanner*>(planner_);
-    return flat != nullptr ? make_typed_entry(route, flat) : std::nullopt;
+    const RememberingPlanner* structured = unboxed_planner_at(route, flat != nullptr ? 1 : 0);
+    if (flat == nullptr && structured == nullptr) return std::nullopt;
+    return make_typed_entry(route, {flat, structured});
   }
 
  private:
+  static const RememberingPlanner* unboxed_planner_at(const Route& route, size_t place) {
+    const auto* step = dynamic_cast<const KernelStep*>(route.steps[place].get());
+    if (step == nullptr || step->is_compared || !route.is_dense()) return nullptr;
+    const auto* planner = dynamic_cast<const RememberingPlanner*>(step->planner_);
+    return planner != nullptr && planner->takes_unboxed() ? planner : nullptr;
+  }
+
   const Planner* planner_;
   bool is_composite_;
   bool ignores_autocast_ = is_ignored_by_autocast(planner_->op);

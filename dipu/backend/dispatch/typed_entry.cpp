@@ -66,19 +66,23 @@ class TypedEntry<Result(Types...)> {
       std::is_same_v<std::decay_t<Result>, Tensor> &&
       ((std::is_same_v<std::decay_t<Types>, Tensor> || std::is_same_v<Types, Number>) && ...);
 
-  TypedEntry(const Route& route, const FlatPlanner* flat)
+  TypedEntry(const Route& route, UnboxedPlanners planners)
       : op_(route.op.typed<Result(Types...)>()),
         route_(&route),
-        flat_(flat),
-        after_flat_(flat != nullptr ? 1 : 0),
+        flat_(planners.flat),
+        structured_(planners.structured),
+        after_flat_(flat_ != nullptr ? 1 : 0),
         fallback_(route.steps[after_flat_]->as_typed_fallback()) {}
 
   Result operator()(Types... arguments) const {
     std::decay_t<Result> result;
     const bool is_usual = !is_any_capturing();
-    if (!is_usual || !(try_flat(result, arguments...) || try_fallback(result, arguments...))) {
+    size_t first = is_usual ? after_flat_ : 0;
+    if (!is_usual ||
+        !(try_flat(result, arguments...) || try_structured(result, first, arguments...) ||
+          try_fallback(result, arguments...))) {
       torch::jit::Stack stack = c10::impl::boxArgs(arguments...);
-      route_->run(dense_keys(), stack, is_usual ? after_flat_ : 0);
+      route_->run(dense_keys(), stack, first);
       result = std::move(stack.back()).template to<std::decay_t<Result>>();
     }
     if constexpr (std::is_same_v<Result, Written>) {
@@ -93,6 +97,19 @@ class TypedEntry<Result(Types...)> {
     if constexpr (kCanBeFlat) {
       return flat_ != nullptr &&
              flat_->try_run(std::array{FlatPlanner::Argument(arguments)...}, result);
+    }
+    return false;
+  }
+
+  // If the kernel declines, `first` moves past its step.
+  bool try_structured(std::decay_t<Result>& result, size_t& first,
+                      [[maybe_unused]] Types... arguments) const {
+    if constexpr (kCanBeFlat) {
+      if (structured_ == nullptr) return false;
+      const auto attempt =
+          structured_->try_unboxed(std::array{FlatPlanner::Argument(arguments)...}, result);
+      if (attempt == RememberingPlanner::Attempt::kDeclined) ++first;
+      return attempt == RememberingPlanner::Attempt::kRan;
     }
     return false;
   }
@@ -142,27 +159,28 @@ class TypedEntry<Result(Types...)> {
   c10::TypedOperatorHandle<Result(Types...)> op_;
   const Route* route_;
   const FlatPlanner* flat_;
+  const RememberingPlanner* structured_;
   size_t after_flat_;            // The place of the first step that is not the flat kernel's.
   const CpuFallback* fallback_;  // That step's, if it is a fallback that takes typed calls.
 };
 
 struct Factory {
-  torch::CppFunction (*make)(const Route&, const FlatPlanner*);
+  torch::CppFunction (*make)(const Route&, UnboxedPlanners);
   bool can_be_flat;
 };
 
 template <typename... Signatures>
 std::unordered_map<std::string, Factory> factories_for() {
   return {{spelling_of(static_cast<Signatures*>(nullptr)),
-           {[](const Route& route, const FlatPlanner* flat) {
-              return torch::CppFunction(TypedEntry<Signatures>(route, flat));
+           {[](const Route& route, UnboxedPlanners planners) {
+              return torch::CppFunction(TypedEntry<Signatures>(route, planners));
             },
             TypedEntry<Signatures>::kCanBeFlat}}...};
 }
 
 }  // namespace
 
-std::optional<torch::CppFunction> make_typed_entry(const Route& route, const FlatPlanner* flat) {
+std::optional<torch::CppFunction> make_typed_entry(const Route& route, UnboxedPlanners planners) {
   // clang-format off
   static const auto factories = factories_for<
       at::Scalar(Read),
@@ -186,10 +204,10 @@ std::optional<torch::CppFunction> make_typed_entry(const Route& route, const Fla
       Written(Read, Read, Written)>();
   // clang-format on
   const auto found = factories.find(spelling_of(route.op.schema()));
-  if (found == factories.end() || (flat != nullptr && !found->second.can_be_flat))
-    return std::nullopt;
+  const bool has_kernel = planners.flat != nullptr || planners.structured != nullptr;
+  if (found == factories.end() || (has_kernel && !found->second.can_be_flat)) return std::nullopt;
   try {
-    return found->second.make(route, flat);
+    return found->second.make(route, planners);
   } catch (const c10::Error&) {
     return std::nullopt;  // A few schemas stand for other C++ types, such as a plain TensorList.
   }

@@ -53,6 +53,18 @@ const Tensor* model_of(std::span<const Tensor* const> tensors, const Tensor* wri
 
 }  // namespace
 
+DipuValue FlatPlanner::Argument::in(KernelCall& call) const {
+  return tensor != nullptr ? call.describe(*tensor, false) : KernelCall::describe(*number);
+}
+
+torch::jit::Stack FlatPlanner::Argument::boxed(std::span<const Argument> arguments) {
+  torch::jit::Stack stack;
+  for (const Argument& each : arguments) {
+    stack.push_back(each.tensor != nullptr ? c10::IValue(*each.tensor) : *each.number);
+  }
+  return stack;
+}
+
 template <typename Boxed, typename Describe>
 bool FlatPlanner::run(std::span<const Tensor* const> tensors, Tensor& result, const Boxed& boxed,
                       const Describe& describe) const {
@@ -91,17 +103,9 @@ bool FlatPlanner::try_run(std::span<const Argument> arguments, Tensor& result) c
       return false;
     }
   }
-  const auto boxed = [&] {
-    torch::jit::Stack stack;
-    for (const Argument& each : arguments) {
-      stack.push_back(each.tensor != nullptr ? c10::IValue(*each.tensor) : *each.number);
-    }
-    return stack;
-  };
-  return run(tensors, result, boxed, [&](KernelCall& call, size_t i) {
-    return arguments[i].tensor != nullptr ? call.describe(*arguments[i].tensor, false)
-                                          : KernelCall::describe(*arguments[i].number);
-  });
+  return run(
+      tensors, result, [&] { return Argument::boxed(arguments); },
+      [&](KernelCall& call, size_t i) { return arguments[i].in(call); });
 }
 
 bool FlatPlanner::try_run(torch::jit::Stack& stack) const {

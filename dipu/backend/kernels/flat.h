@@ -6,6 +6,8 @@
 
 namespace dipu::backend {
 
+class KernelCall;
+
 // To a kernel with DIPU_KERNEL_FLAT, whose calls need none of ATen's shape and type inference.
 class FlatPlanner final : public Planner {
  public:
@@ -13,6 +15,10 @@ class FlatPlanner final : public Planner {
   struct Argument {
     Argument(const at::Tensor& given) : tensor(&given) {}
     Argument(const at::Scalar& given) : number(&given) {}
+
+    // As one that the kernel only reads.
+    [[nodiscard]] DipuValue in(KernelCall& call) const;
+    static torch::jit::Stack boxed(std::span<const Argument> arguments);
 
     const at::Tensor* tensor = nullptr;
     const at::Scalar* number = nullptr;

@@ -12,6 +12,7 @@
 #include "dipu/backend/base/tiling.h"
 #include "dipu/backend/kernels/call.h"
 #include "dipu/backend/kernels/forms.h"
+#include "dipu/backend/kernels/known_layouts.h"
 #include "dipu/backend/kernels/operands.h"
 
 namespace dipu::backend {
@@ -55,11 +56,12 @@ Results plan_with(const c10::SafeKernelFunction& composite, const c10::OperatorH
   return results;
 }
 
-class StructuredPlanner final : public Planner {
+class StructuredPlanner final : public RememberingPlanner {
  public:
   StructuredPlanner(const VendorKernel& kernel, const c10::OperatorHandle& op, Form form)
-      : Planner(kernel, op, form),
+      : RememberingPlanner(kernel, op, form),
         input_roles_(kernel.op().schema()),
+        is_predictable_(has_predictable_layout(kernel.op())),
         composite_(composite_of(kernel.op())),
         is_pointwise_(kernel.op().hasTag(at::Tag::pointwise)) {}
 
@@ -67,12 +69,40 @@ class StructuredPlanner final : public Planner {
     return "checked calls whose results are not empty";
   }
 
+  [[nodiscard]] bool takes_unboxed() const override {
+    return is_predictable_ && form == Form::kFunctional;
+  }
+
+  // A known key is that of a call which `stream_for` and the meta function have accepted.
+  Attempt try_unboxed(std::span<const FlatPlanner::Argument> arguments,
+                      at::Tensor& result) const override {
+    LayoutKey key(op);
+    for (const auto& each : arguments) {
+      each.tensor != nullptr ? key.add(*each.tensor) : key.add(*each.number);
+    }
+    const std::optional<KnownLayout> layout = known_layout(key);
+    if (!layout) return Attempt::kNeedsBoxing;
+    Stream& stream = current_stream_at(layout->device);
+    if (!kernel.works_on(stream.device())) return Attempt::kDeclined;
+    at::Tensor made = new_result(stream, *layout);
+    const auto run = [&] {
+      KernelCall call(kernel.listed(), stream, arguments.size(), 1);
+      call.result(0) = call.describe(made, true);
+      for (size_t i = 0; i < arguments.size(); ++i) call.argument(i) = arguments[i].in(call);
+      return call.run(kernel->run, op);
+    };
+    const auto boxed = [&] { return FlatPlanner::Argument::boxed(arguments); };
+    if (!launch_kernel(op, stream, boxed, run)) return Attempt::kDeclined;
+    result = std::move(made);
+    return Attempt::kRan;
+  }
+
   bool try_run(Stack& stack) const override {
     const c10::ArrayRef<IValue> arguments = arguments_on(stack);
     Stream* stream = stream_for(kernel, op, roles, arguments);
     if (stream == nullptr || (is_indexing_ && has_mask(arguments[1]))) return false;
     const c10::ArrayRef<IValue> inputs = arguments.slice(0, input_roles_.size());
-    Results results = plan_with(composite_, kernel.op(), stream->device(), inputs);
+    Results results = new_results(*stream, inputs);
     const OutArguments outs(arguments, form == Form::kOut ? results.size() : 0);
     if (!is_worth_a_call(results) || (form == Form::kOut && !outs.adopt(results, is_pointwise_)) ||
         (form == Form::kInPlace && !adopt_first(arguments, results, is_pointwise_))) {
@@ -106,12 +136,27 @@ class StructuredPlanner final : public Planner {
     return has;
   }
 
+  static at::Tensor new_result(Stream& stream, const KnownLayout& layout) {
+    return new_tensor(stream, layout.dtype, layout.sizes, layout.strides);
+  }
+
+  Results new_results(Stream& stream, c10::ArrayRef<IValue> inputs) const {
+    if (!is_predictable_) return plan_with(composite_, kernel.op(), stream.device(), inputs);
+    LayoutKey key(kernel.op());
+    for (const IValue& input : inputs) key.add(input);
+    if (const auto layout = known_layout(key)) return {new_result(stream, *layout)};
+    Results results = plan_with(composite_, kernel.op(), stream.device(), inputs);
+    if (is_worth_a_call(results)) remember_layout(key, results[0]);
+    return results;
+  }
+
   static bool is_worth_a_call(const Results& results) {
     return std::ranges::none_of(results, &at::Tensor::is_cpu) &&
            std::ranges::any_of(results, [](const at::Tensor& each) { return each.numel() > 0; });
   }
 
   ArgumentRoles input_roles_;
+  bool is_predictable_;
   c10::SafeKernelFunction composite_;
   bool is_pointwise_;
   bool is_indexing_ = op.schema().name() == "aten::index";

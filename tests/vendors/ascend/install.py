@@ -16,7 +16,7 @@ The libraries read these at aclInit or later:
     STAND_IN_CANN            9.1.0, the release that aclsysGetCANNVersion gives.
     STAND_IN_DELAY_US        100, the longest delay before queued work.
     STAND_IN_HF32            0. 1: float32 products lose bits where cubeMathType allows that.
-    STAND_IN_IDLE            0. 1: descriptors, aclnn ops and queued copies do nothing.
+    STAND_IN_IDLE            0. 1: descriptors, aclnn ops, events and queued copies do nothing.
     STAND_IN_BINARIES        1. 0: no op has a kernel binary, as with another chip's package.
     STAND_IN_TIDY_EXIT       1. 0: a process may end with streams alive and devices set.
     STAND_IN_UNORDERED       0. 1: outside deterministic mode, some sums vary their order.
