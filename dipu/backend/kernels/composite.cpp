@@ -111,6 +111,12 @@ struct VendorComposite : torch::autograd::Function<VendorComposite> {
   }
 };
 
+// Flash attention gives no gradient for its mask, and a backward cannot decline.
+bool has_learned_mask(c10::ArrayRef<IValue> arguments) {
+  const IValue& mask = arguments[3];
+  return is_defined(mask) && mask.toTensor().requires_grad() && at::GradMode::is_enabled();
+}
+
 class CompositePlanner final : public DirectPlanner {
  public:
   using DirectPlanner::DirectPlanner;
@@ -120,8 +126,8 @@ class CompositePlanner final : public DirectPlanner {
   }
 
   bool try_run(Stack& stack) const override {
-    if (is_attention_ && !may_fuse_attention()) return false;
     const c10::ArrayRef<IValue> arguments = arguments_on(stack);
+    if (is_attention_ && (!may_fuse_attention() || has_learned_mask(arguments))) return false;
     bool wants_gradient = false;
     bool can_give_gradient = kernel->backward != nullptr;
     bool has_tangent = false;

@@ -157,6 +157,35 @@ DIPU_ACLNN(FlashAttentionScoreGrad, Tensor, Tensor, Tensor, Tensor, Tensor, Tens
            Tensor, Tensor, Tensor, Tensor, Integers, double, double, int64_t, int64_t, int64_t,
            Text, int64_t, int64_t, Tensor, Tensor, Tensor, Tensor)
 
+// Fused layers, attention's other forms, and loss scaling. CANN 8.1 may lack some.
+DIPU_ACLNN(SwiGlu, Tensor, int64_t, Tensor)
+DIPU_ACLNN(SwiGluGrad, Tensor, Tensor, int64_t, Tensor)
+DIPU_ACLNN(RotaryPositionEmbedding, Tensor, Tensor, Tensor, int64_t, Tensor)
+DIPU_ACLNN(RotaryPositionEmbeddingGrad, Tensor, Tensor, Tensor, Tensor, int64_t, Tensor, Tensor,
+           Tensor)
+DIPU_ACLNN(AddRmsNorm, Tensor, Tensor, Tensor, double, Tensor, Tensor, Tensor)
+DIPU_ACLNN(FlashAttentionScoreV2, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Integers,
+           Integers, Integers, double, double, int64_t, int64_t, int64_t, Text, int64_t, int64_t,
+           int64_t, Tensor, Tensor, Tensor, Tensor)
+DIPU_ACLNN(FlashAttentionScoreGradV2, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor,
+           Tensor, Tensor, Tensor, Tensor, Integers, Integers, Integers, double, double, int64_t,
+           int64_t, int64_t, Text, int64_t, int64_t, int64_t, Tensor, Tensor, Tensor, Tensor)
+DIPU_ACLNN(FlashAttentionVarLenScoreV4, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor,
+           Integers, Integers, Integers, double, double, int64_t, int64_t, int64_t, Text, int64_t,
+           int64_t, Text, Tensor, Tensor, Tensor, Tensor)
+DIPU_ACLNN(FlashAttentionUnpaddingScoreGradV4, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor,
+           Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Integers, Integers, Integers, double,
+           double, int64_t, int64_t, int64_t, Text, int64_t, int64_t, Tensor, Tensor, Tensor,
+           Tensor, Text)
+DIPU_ACLNN(FusedInferAttentionScoreV3, Tensor, Tensors, Tensors, Tensor, Tensor, Integers, Integers,
+           Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor,
+           Tensor, Tensor, Tensor, Tensor, Tensor, Integers, Tensor, Tensor, Tensor, int64_t,
+           double, int64_t, int64_t, Text, int64_t, int64_t, int64_t, int64_t, int64_t, bool,
+           int64_t, int64_t, Tensor, Tensor)
+DIPU_ACLNN(ForeachNonFiniteCheckAndUnscale, Tensors, Tensor, Tensor)
+DIPU_ACLNN(AmpUpdateScale, Tensor, Tensor, Tensor, double, double, int64_t, Tensor, Tensor)
+DIPU_ACLNN(FusedSgd, Tensors, Tensors, Tensors, Tensor, float, float, float, float, bool, bool, bool)
+
 // Lists
 DIPU_ACLNN(ForeachAbs, Tensors, Tensors)
 DIPU_ACLNN(ForeachErf, Tensors, Tensors)
