@@ -50,6 +50,9 @@ def test_each_wrong_kernel_is_named_with_its_rule(tmp_path):
         check = checks[f"kernels.{op}"]
         assert (check["function"], check["status"]) == (op, verdict), check
         assert words in check["rule"] + check["detail"]
+    swapped = checks["kernels.fused.swiglu"]
+    assert (swapped["function"], swapped["status"]) == ("dipu::swiglu", "wrong"), swapped
+    assert "against float64" in swapped["detail"]
 
 
 def test_progress_has_one_total_and_every_missing_kernel_is_listed():

@@ -52,7 +52,7 @@ def routes_named(typed: str) -> list[_Row]:
     name = typed.strip().strip("'\"").lower()
     if len(name) > _LONGEST_NAME:
         raise ValueError(f"an op's name has at most {_LONGEST_NAME} characters.")
-    name = re.sub(r"^(torch\.ops\.)?aten\.", "aten::", name)
+    name = re.sub(r"^(torch\.ops\.)?(aten|dipu)\.", r"\2::", name)
     name = re.sub(r"^torch\.(nn\.functional\.|tensor\.)?", "", name)
     # The second is for people who bring the `.*` of an op list here.
     patterns = [name, name.replace(".*", "*").replace("\\.", ".")]

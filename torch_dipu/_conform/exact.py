@@ -15,7 +15,7 @@ import torch
 from torch._ops import OpOverload
 
 from torch_dipu._conform.compare import MismatchError, mismatch, require_equal
-from torch_dipu._conform.overloads import stem_of
+from torch_dipu._conform.overloads import is_fused, stem_of
 from torch_dipu._conform.trees import Arguments, leaves_of, map_leaves, tensors_of
 
 # The error allowed, in units in the last place. Rounding once gives half a unit.
@@ -152,6 +152,9 @@ class Reference:
         self._named = _with_meaning_kept(op, named)
         self._run = run
         self._rounds_between_parts = rounds_between_parts
+        # A fused op's float32 statistics come from parts that may have its inputs' dtype.
+        inputs = filter(is_judged, tensors_of(arguments)) if is_fused(op) else ()
+        self._dtypes_of_parts = {_real_dtype(each) for each in inputs}
         self._most_elements = max((each.numel() for each in tensors_of(arguments)), default=0)
 
     def _results(self, wide: torch.dtype, nudge_seed: int | None = None) -> list[Any]:
@@ -210,7 +213,8 @@ class Reference:
                 moved = moved.maximum(_gap(in_float64, exact))
         share = _FLOAT32_ROUNDINGS * torch.finfo(torch.float32).eps
         if self._rounds_between_parts:
-            share = max(share, _OWN_ROUNDINGS * torch.finfo(dtype).eps)
+            coarsest = max(torch.finfo(each).eps for each in {dtype, *self._dtypes_of_parts})
+            share = max(share, _OWN_ROUNDINGS * coarsest)
         is_long = self._most_elements > max(_LONG_ELEMENTS, _LONG_TERMS * exact.numel())
         is_excused = not (is_long and dtype == torch.float32)
         allowance = moved * (share / _NUDGE) + lost * (_FLOAT32_LOSSES if is_excused else 0)

@@ -17,13 +17,14 @@ from torch_dipu._conform.compare import (
 )
 from torch_dipu._conform.events import VerdictError
 from torch_dipu._conform.exact import WITHOUT_REFERENCE, Reference, is_judged
-from torch_dipu._conform.overloads import is_composite, may_write, stem_of
-from torch_dipu._conform.trees import leaves_of, tensors_of
+from torch_dipu._conform.overloads import is_composite, is_fused, may_write, stem_of
+from torch_dipu._conform.trees import Arguments, leaves_of, map_tensors, tensors_of
 from torch_dipu._conform.trial import Outcome, Trial
 
 GUARD_RULE = "A kernel writes only its results, and the arguments that its schema lets it."
 DECLINE_RULE = "DIPU_UNSUPPORTED promises that no argument was written."
 RANDOM_RULE = "The seed and offset from `random` determine all of a kernel's random numbers."
+LAYOUT_RULE = "The results of a fused op are contiguous."
 STREAM_RULE = "A kernel queues its work on the call's stream."
 
 
@@ -54,12 +55,14 @@ def _written(trial: Trial, outcome: Outcome) -> list[Any]:
 def _require_close(trial: Trial, actual: Outcome, expected: Outcome) -> None:
     """float64 judges the dtypes that are less precise, and the fallback the rest."""
     plain = trial.plain()
-    reference = Reference(
-        trial.op,
-        plain.arguments,
-        lambda arguments: _written(trial, replace(plain, arguments=arguments).run(False)),
-        rounds_between_parts=is_composite(trial.op),
-    )
+
+    def run(arguments: Arguments) -> list[Any]:
+        if is_fused(trial.op):
+            return leaves_of(trial.op(*map_tensors(torch.Tensor.cpu, arguments[0])))
+        return _written(trial, replace(plain, arguments=arguments).run(False))
+
+    has_parts = is_composite(trial.op) or is_fused(trial.op)
+    reference = Reference(trial.op, plain.arguments, run, rounds_between_parts=has_parts)
     has_reference = stem_of(trial.op.name()) not in WITHOUT_REFERENCE
     pairs = zip(_written(trial, actual), _written(trial, expected), strict=True)
     for place, (leaf, wanted) in enumerate(pairs):
@@ -67,6 +70,13 @@ def _require_close(trial: Trial, actual: Outcome, expected: Outcome) -> None:
             reference.require(place, leaf)
         else:
             _compare_leaves(place, leaf, wanted)
+
+
+def _require_contiguous(trial: Trial, actual: Outcome) -> None:
+    for place, result in enumerate(tensors_of(actual.results)):
+        if not result.is_contiguous():
+            detail = f"{trial} gave result {place} the strides {result.stride()}"
+            raise VerdictError("differs", detail, "", LAYOUT_RULE)
 
 
 def _bytes_outside(tensor: torch.Tensor, holes: list[torch.Tensor]) -> torch.Tensor:
@@ -131,6 +141,8 @@ def judge(trial: Trial, actual: Outcome, expected: Outcome) -> None:
         rule = STREAM_RULE if trial.is_late else ""
         raise VerdictError("differs", f"{trial}, {error}", "", rule) from None
     _require_guards(trial, actual)
+    if is_fused(trial.op):
+        _require_contiguous(trial, actual)
 
 
 def judge_refusal(trial: Trial, actual: Outcome) -> None:

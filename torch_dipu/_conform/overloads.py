@@ -88,6 +88,11 @@ def is_composite(op: OpOverload) -> bool:
     return has("CompositeImplicitAutograd") and not has("CPU")
 
 
+def is_fused(op: OpOverload) -> bool:
+    """Whether it is one of dipu's own ops, which have a default that runs on any device."""
+    return op.namespace == "dipu"
+
+
 def form_to_list(op: OpOverload) -> OpOverload:
     """The overload under which a vendor lists the kernel that serves this one."""
     for form in forms_of(op):

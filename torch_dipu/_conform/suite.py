@@ -20,6 +20,7 @@ _INFO = Check("dipu.info", "dipu info", "dipu starts on the vendor, and can desc
 _MODEL = Check("model.train", "a model", "A transformer trains as it does on the CPU.")
 _TILES = Check("formats.convert", "formats.convert", "Tiles are as docs/formats.md lays them out.")
 _KERNEL_RULE = "A kernel gives what float64 gives, rounded once, or declines."
+_FUSED_RULE = "A fused op's kernel gives what the op's default gives in float64, or declines."
 _BASIC_RULE = "A basic kernel gives what dipu/basic_kernels.h says, or declines."
 _MISSING = Check("basic_set.missing", "the basic set", "Each op's sample runs, or is refused.")
 _MOST_RANKS = 4
@@ -142,7 +143,8 @@ class Suite:
         kernels: dict[str, list[str]] = {}
         for schema, takes, refusal in self.supervisor.notes("kernel"):
             name = "kernels." + schema.partition("(")[0].strip().removeprefix("aten::")
-            name = name.replace(".dipu::", ".basic.")
+            has_results = "Tensor" in schema.partition("->")[2]  # No basic kernel has any.
+            name = name.replace(".dipu::", ".fused." if has_results else ".basic.")
             if name not in kernels or kernels[name][-1]:  # A flat kernel shares its op's check.
                 kernels[name] = [schema, takes, refusal]
         return kernels
@@ -204,6 +206,8 @@ class Suite:
 def _check_of_kernel(name: str) -> Check:
     if name.startswith("kernels.basic."):
         return Check(name, name.replace("kernels.basic.", "dipu::"), _BASIC_RULE)
+    if name.startswith("kernels.fused."):
+        return Check(name, name.replace("kernels.fused.", "dipu::"), _FUSED_RULE)
     return Check(name, name.partition(".")[2], _KERNEL_RULE)
 
 

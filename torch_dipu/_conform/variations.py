@@ -9,10 +9,12 @@ from torch._ops import OpOverload
 
 from torch_dipu._conform import layouts
 from torch_dipu._conform.exact import REFUSALS
+from torch_dipu._conform.fused_calls import fused_calls_of
 from torch_dipu._conform.overloads import (
     forms_of,
     functional_form,
     is_composite,
+    is_fused,
     out_names,
     stem_of,
 )
@@ -80,12 +82,13 @@ def _awkward_trials(op: OpOverload, arguments: Arguments, turn: int) -> Iterator
 
 
 def trials_of(op: OpOverload, dtype: torch.dtype, takes_tiles: bool) -> Iterator[Trial]:
-    samples = list(itertools.islice(calls_of(op, dtype), DTYPES[dtype]))
+    calls = fused_calls_of(op, dtype) if is_fused(op) else calls_of(op, dtype)
+    samples = list(itertools.islice(calls, DTYPES[dtype]))
     for arguments in samples:
         yield from _plain_trials(op, arguments, takes_tiles)
     turns = max(len(samples), 9 if dtype == torch.float32 else 3)
     for turn, arguments in zip(range(turns), itertools.cycle(samples)):
         yield from _awkward_trials(op, arguments, turn)
-    for arguments in hard_calls_of(op, dtype):
+    for arguments in () if is_fused(op) else hard_calls_of(op, dtype):
         if hard := _with_out(op, arguments):
             yield Trial(op, hard, "with long sums or extreme numbers", is_composite(op))

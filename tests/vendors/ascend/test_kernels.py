@@ -131,7 +131,7 @@ def test_attention_drops_the_same_scores_in_its_backward():
 def test_attention_that_cann_lacks_stays_on_the_device():
     inputs = torch.randn(3, 1, 2, 5, 8)
     with counted_calls() as calls:
-        agree(attention_and_gradients, *inputs, torch.randn(5, 5))
+        agree(attention_and_gradients, *inputs[:, 0])
         agree(attention_and_gradients, *inputs[..., :6])  # float32, and 4 does not divide it.
         with sdpa_kernel(SDPBackend.MATH):
             agree(attention_and_gradients, *inputs)
