@@ -37,8 +37,9 @@ NAMES = """
     nn.functional.max_pool2d nn.functional.nll_loss nn.functional.relu nn.functional.rms_norm
     nn.functional.scaled_dot_product_attention nn.functional.silu
 """.split()  # noqa: SIM905
-# By test_foreach.py and test_kernels.py.
+# By test_foreach.py, test_fused.py and test_kernels.py.
 CHECKED_ELSEWHERE = r"_foreach_.*|_fused_.*|_amp_.*|random_.to"
+CHECKED_ELSEWHERE += r"|(swiglu|rotary_|add_rms_|rms_norm_backward|varlen_|paged_).*"
 # Overloads that the database has few samples for, or none.
 MORE = [
     lambda x: (x < 0.5, x <= 0, x != 1, x > 0, x >= 0.5, x == 0, x < x.T, x >= x.T),

@@ -48,8 +48,9 @@ def rows_under(heading):
 def test_the_table_has_exactly_the_kernels():
     run = ASCEND.call(lambda: print(*ops_with_kernels()))
     assert "is not used" not in run.stderr
-    documented = [f"aten::{op}" for ops, _ in rows_under("| ATen |") for op in ops]
-    assert sorted(documented) == sorted(run.stdout.split())
+    documented = [op for ops, _ in rows_under("| ATen |") for op in ops]
+    listed = [each.removeprefix("aten::") for each in run.stdout.split()]
+    assert sorted(each.removeprefix("dipu::") for each in documented) == sorted(listed)
 
 
 def test_the_table_has_exactly_the_aclnn_ops_that_kernels_call():
