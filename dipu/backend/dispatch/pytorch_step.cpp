@@ -12,6 +12,9 @@ using c10::KernelFunction;
 
 constexpr const char* kComposite =
     "PyTorch computes it from other ops, each of which has its own route.";
+constexpr const char* kFusedDefault =
+    "It is one of dipu's fused ops. Its default computes it from other ops, each of which has its "
+    "own route.";
 constexpr const char* kUnavailable = "Neither the vendor nor the CPU has a kernel for it.";
 constexpr const char* kDerivative =
     "PyTorch notes what the gradient needs, and goes on to the dense route.";
@@ -53,7 +56,7 @@ class DefaultStep final : public Step {
 class ReadingStep final : public FunctionStep {
  public:
   ReadingStep()
-      : FunctionStep("composite", kComposite,
+      : FunctionStep("composite", kFusedDefault,
                      KernelFunction::makeFromBoxedFunction<run_device_neutral>()) {}
 
   [[nodiscard]] InCapture in_capture(c10::DispatchKeySet /*keys*/) const override {
@@ -96,8 +99,10 @@ std::unique_ptr<Step> last_step(const Route& route) {
                                           KernelFunction::makeFromBoxedFunction<run_unrouted>());
   }
   if (!route.is_dense()) return nullptr;
-  if (op.schema().name().starts_with("dipu::") && op.hasTag(at::Tag::cudagraph_unsafe)) {
-    return std::make_unique<ReadingStep>();
+  if (op.schema().name().starts_with("dipu::") && op.hasKernelForDispatchKey(DispatchKey::Meta) &&
+      is_composite(op)) {
+    if (op.hasTag(at::Tag::cudagraph_unsafe)) return std::make_unique<ReadingStep>();
+    return std::make_unique<DefaultStep>(route, "composite", kFusedDefault);
   }
   return is_composite(op) ? std::make_unique<DefaultStep>(route, "composite", kComposite)
                           : std::make_unique<DefaultStep>(route, "unavailable", kUnavailable);
