@@ -99,8 +99,7 @@ std::unique_ptr<Step> last_step(const Route& route) {
                                           KernelFunction::makeFromBoxedFunction<run_unrouted>());
   }
   if (!route.is_dense()) return nullptr;
-  if (op.schema().name().starts_with("dipu::") && op.hasKernelForDispatchKey(DispatchKey::Meta) &&
-      is_composite(op)) {
+  if (op.schema().name().starts_with("dipu::") && is_composite(op)) {
     if (op.hasTag(at::Tag::cudagraph_unsafe)) return std::make_unique<ReadingStep>();
     return std::make_unique<DefaultStep>(route, "composite", kFusedDefault);
   }

@@ -13,7 +13,14 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from tests.kernels.support import on_device, routed
 from tests.support.set_ups import slow, under
 from tests.vendors.ascend.controls import counted_calls
-from tests.vendors.ascend.fused_formulas import add_rms_norm, attention, paged, rotary, swiglu, varlen
+from tests.vendors.ascend.fused_formulas import (
+    add_rms_norm,
+    attention,
+    paged,
+    rotary,
+    swiglu,
+    varlen,
+)
 from tests.vendors.ascend.set_ups import ASCEND
 
 ops = torch.ops.dipu

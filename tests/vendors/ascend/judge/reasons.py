@@ -47,7 +47,19 @@ REASONS = [
         "InplaceBernoulli 2 value|(Inplace(Uniform|Normal|Random)|Multinomial) 3 value",
         "The seed. dipu derives one for each call from the generator's seed and offset.",
     ),
+    Reason(
+        ".*attention.*",
+        r"(FlashAttention\w+|FusedInferAttentionScoreV3) \d+ presence",
+        "For a parameter that is not used, dipu passes null and torch_npu an empty tensor or list.",
+    ),
+    Reason("fused sgd .*", r"FusedSgd \d rank", "dipu passes each tensor as one dimension."),
     # Other ops for the same work.
+    Reason(
+        "varlen attention .*",
+        r"(Log|Add) \d sizes|only dipu: InplaceFillScalar|only torch_npu: InplaceCopy|"
+        "FlashAttentionUnpaddingScoreGradV4 8 strides",
+        "dipu's op gives the logsumexp by head, and hands it back as the maximum beside sums of 1.",
+    ),
     Reason(
         "linear without bias|matmul",
         "only dipu: (Mm|BatchMatMul)|only torch_npu: Matmul",
@@ -66,6 +78,17 @@ REASONS = [
         "Both fill the class weights with ones.",
     ),
     # Where dipu needs fewer calls.
+    Reason(
+        "attention with a float mask",
+        "only .*|IsNegInf 0 type",
+        "torch_npu decomposes this, and dipu gives CANN the mask as a bias.",
+    ),
+    Reason("attention causal", "only torch_npu: (InplaceOne|Triu)", "dipu keeps its triangle."),
+    Reason(
+        "fused adamw .*",
+        r"Subs \d sizes|only dipu: Cat|only torch_npu: Subs",
+        "dipu counts back the steps of all parameters together.",
+    ),
     Reason("rms_norm", "only .*", "torch_npu decomposes F.rms_norm, and dipu has CANN fuse it."),
     Reason(
         "layer_norm bfloat16",
