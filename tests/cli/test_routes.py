@@ -113,3 +113,10 @@ def test_the_counts_as_json():
 def test_a_name_that_is_none_is_refused(name):
     with pytest.raises(ValueError, match=r"no op is named|at most"):
         routes_named(name)
+
+
+@pytest.mark.parametrize("name", ["swiglu", "dipu::swiglu", "torch.ops.dipu.swiglu"])
+def test_a_fused_op_ends_in_its_default(name):
+    (row,) = routes_named(name)
+    assert row["op"] == "dipu::swiglu"
+    assert "one of dipu's fused ops" in row["steps"][-1]["reason"]

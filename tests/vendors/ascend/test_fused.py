@@ -10,8 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from tests.conform.support import conform
 from tests.kernels.support import on_device, routed
 from tests.support.set_ups import slow, under
+from tests.vendors.ascend import install
 from tests.vendors.ascend.controls import counted_calls
 from tests.vendors.ascend.fused_formulas import (
     add_rms_norm,
@@ -57,7 +59,7 @@ def with_gradients(function, tensors, count):
 
 
 def judged(function, formula, *tensors, gradients=0):
-    """Returns the aclnn launches. Each result may be off by a few roundings of its largest value."""
+    """Returns the aclnn launches. A result may be off by a few roundings of its largest value."""
     moved = [on_device(each) for each in tensors]
     with counted_calls() as calls:
         got, launches = routed(lambda: with_gradients(function, moved, gradients))
@@ -307,8 +309,18 @@ class TestAttention:
             partial(layer, attend=lambda *each: attention(*each, causal, 0.25)[0]),
             draw(2, 3, 4, 16),
             *draw(2, 2, *((9, 4) if keys_lie_by_token else (4, 9)), 16),
+            gradients=3,
         )
-        assert launches == {"FlashAttentionScore": 1}
+        assert launches == {"FlashAttentionScore": 1, "FlashAttentionScoreGrad": 1}
+
+    def test_a_graph_replays_causal_attention_of_transposed_tensors(self):
+        inputs, graph = draw(3, 2, 5, 4, 16).cuda().transpose(2, 3), torch.cuda.CUDAGraph()
+        with torch.no_grad(), torch.cuda.graph(graph):
+            got = F.scaled_dot_product_attention(*inputs, is_causal=True).transpose(1, 2).flatten(2)
+        inputs.mul_(2)
+        graph.replay()
+        exact, _ = attention(*inputs.cpu(), torch.full((5, 5), -math.inf).triu(1), 0.25)
+        torch.testing.assert_close(got.cpu(), exact.transpose(1, 2).flatten(2))
 
 
 @under(PRESENT)
@@ -374,3 +386,10 @@ def test_a_cann_without_the_ops_stays_on_the_device():
     launches += trained_alike(torch.optim.AdamW, [7, 3], True, lr=0.1)
     launches += trained_alike(torch.optim.SGD, [7, 3], True, lr=0.1, momentum=0.5)
     assert not [name for name in launches if name.startswith(tuple(NEWER_OPS))]
+
+
+@pytest.mark.slow
+def test_dipu_conform_passes_each_kernel_of_a_fused_op():
+    status, _, checks = conform("--only", "kernels.fused", **install.variables(STAND_IN_DELAY_US=0))
+    fused = [check for name, check in checks.items() if name.startswith("kernels.fused.")]
+    assert status == 0 and [each["status"] for each in fused] == ["passed"] * 9, fused

@@ -176,6 +176,7 @@ def fused_sgd(parameters, gradients, velocities, scale, **settings):
     return parameters, gradients, velocities
 
 
-for setting, value in dict(dampening=0.1, nesterov=True, maximize=True, is_first_step=True).items():
+SETTINGS = {"dampening": 0.1, "nesterov": True, "maximize": True, "is_first_step": True}
+for setting, value in SETTINGS.items():
     step = partial(fused_sgd, **{setting: value})
     case(f"fused sgd {setting}", step, LIST, LIST, LIST, torch.tensor([4.0]))
