@@ -153,9 +153,12 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
     query, key, value, *ctx.options, slopes = inputs
     ctx.save_for_backward(query, key, value, *output, slopes)
     ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)
 
 
-def _gradients(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+def _gradients(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+    if grad is None:
+        return (None,) * len(ctx.needs_input_grad)
     *tensors, slopes = ctx.saved_tensors
     gradients = varlen_attention_backward(grad, *tensors, *ctx.options, slopes)
     return *gradients, *[None] * (len(ctx.needs_input_grad) - 3)
