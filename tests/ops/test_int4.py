@@ -5,7 +5,7 @@ import itertools
 import pytest
 import torch
 
-from tests.support.set_ups import HOST, SIM, under
+from tests.support.set_ups import HOST, SIM, slow, under
 
 
 def packed_on_device(levels, inner_k_tiles):
@@ -42,7 +42,7 @@ def test_layout_is_that_of_the_tensor_cores(inner_k_tiles):
 @under(HOST, SIM)
 @pytest.mark.parametrize(
     ("rows", "columns", "group", "inner_k_tiles"),
-    [(8, 32, 32, 2), (24, 256, 64, 4), (16, 1024, 256, 8), (520, 8192, 128, 8)],
+    [(8, 32, 32, 2), (24, 256, 64, 4), (16, 1024, 256, 8), slow(520, 8192, 128, 8)],
 )
 def test_product_agrees_with_float64(rows, columns, group, inner_k_tiles):
     x, levels, factors, expected = problem(rows, columns, group)

@@ -29,12 +29,14 @@ def test_separate_mode_claims_no_version():
     assert torch.version.cuda is torch.backends.cudnn.version() is None
 
 
+@pytest.mark.slow
 def test_transformers_allows_tf32():
     from transformers.utils import is_torch_tf32_available
 
     assert is_torch_tf32_available()
 
 
+@pytest.mark.slow
 def test_hub_kernels_are_not_nvidias():
     pytest.importorskip("kernels", reason="Only newer releases of transformers bring it.")
     backends = sys.modules.get("kernels._internals.backends") or sys.modules["kernels.backends"]

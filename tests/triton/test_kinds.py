@@ -4,10 +4,10 @@ import pytest
 import torch
 from torch.nn import functional
 
-from tests.support.set_ups import HOST, SIM, under
+from tests.support.set_ups import HOST, SIM, slow, under
 from tests.triton.support import assert_near, normal, tl, triton
 
-pytestmark = under(HOST, SIM)
+pytestmark = under(HOST, slow(SIM))
 in_each_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 
 

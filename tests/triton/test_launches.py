@@ -252,7 +252,6 @@ def test_program_passes(variables):
     run_program(PROGRAMS / "libs_triton.py", **variables)
 
 
-@pytest.mark.slow
 @under(NATIVE)
 def test_real_triton_is_left_alone():
     assert not hasattr(triton.JITFunction.run, "__wrapped__")

@@ -34,7 +34,8 @@ _USUAL_OPTIONS = {"num_warps": 4, "num_stages": 3, "num_ctas": 1}
 def _say_once(vendor: str) -> None:
     print(
         f"dipu: Triton has no compiler for vendor {vendor}, so its kernels are interpreted on the "
-        "CPU. That is hundreds of times slower than PyTorch's own ops, so keep the sizes small.",
+        "CPU. That is hundreds or thousands of times slower than PyTorch's own ops, so keep the "
+        "sizes small.",
         file=sys.stderr,
     )
 
