@@ -2,31 +2,12 @@
 
 import pytest
 import torch
-from torch.nn import functional as F
 
 from tests.composed.support import ASCEND, BASIC
+from tests.fused.formulas import add_rms_norm, rotary, swiglu
 from tests.support.set_ups import HOST, SEPARATE, SIM, slow, under
 
 ops = torch.ops.dipu
-
-
-def swiglu(x):
-    gate, up = x.chunk(2, -1)
-    return gate / (1 + (-gate).exp()) * up
-
-
-def rotary(x, cos, sin, interleaved=False):
-    """As a matrix for each position."""
-    width = x.shape[-1]
-    first = torch.arange(0, width, 2) if interleaved else torch.arange(width // 2)
-    second = first + (1 if interleaved else width // 2)
-    turn = x.new_zeros(width, width)
-    turn[second, first], turn[first, second] = -1, 1
-    return x * cos + (x @ turn) * sin
-
-
-def add_rms_norm(x, residual, weight, eps):
-    return F.rms_norm(x + residual, weight.shape, weight, eps), x + residual
 
 
 CASES = {

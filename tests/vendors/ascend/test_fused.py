@@ -11,11 +11,7 @@ import torch.nn.functional as F
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from tests.conform.support import conform
-from tests.kernels.support import on_device, routed
-from tests.support.set_ups import slow, under
-from tests.vendors.ascend import install
-from tests.vendors.ascend.controls import counted_calls
-from tests.vendors.ascend.fused_formulas import (
+from tests.fused.formulas import (
     add_rms_norm,
     attention,
     paged,
@@ -23,6 +19,10 @@ from tests.vendors.ascend.fused_formulas import (
     swiglu,
     varlen,
 )
+from tests.kernels.support import on_device, routed
+from tests.support.set_ups import slow, under
+from tests.vendors.ascend import install
+from tests.vendors.ascend.controls import counted_calls
 from tests.vendors.ascend.set_ups import ASCEND
 
 ops = torch.ops.dipu

@@ -61,7 +61,7 @@ REASONS = [
         "dipu always describes the bias. The mask says whether its gradient is computed.",
     ),
     Reason(
-        "bernoulli|uniform|normal|random|multinomial.*|dropout",
+        "bernoulli|uniform|normal|random|multinomial.*|(attention with )?dropout",
         "(InplaceBernoulli|DropoutGenMaskV2) 2 value|"
         "(Inplace(Uniform|Normal|Random)|Multinomial) 3 value",
         "The seed. dipu derives one for each call from the generator's seed and offset.",

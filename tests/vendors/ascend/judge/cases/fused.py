@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch.nn import functional
 
-from tests.vendors.ascend import fused_formulas as formulas
+from tests.fused import formulas
 from tests.vendors.ascend.judge.case import case
 
 npu, dipu = torch.ops.npu, torch.ops.dipu

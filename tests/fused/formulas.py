@@ -10,7 +10,8 @@ def swiglu(x):
     return gate / (1 + (-gate).exp()) * up
 
 
-def rotary(x, cos, sin, interleaved):
+def rotary(x, cos, sin, interleaved=False):
+    """As a matrix for each position."""
     width = x.shape[-1]
     first = torch.arange(0, width, 2) if interleaved else torch.arange(width // 2)
     second = first + (1 if interleaved else width // 2)
