@@ -46,9 +46,10 @@ NAMES = """
     nn.functional.logsigmoid nn.functional.mish nn.functional.mse_loss nn.functional.pad
     nn.functional.prelu nn.functional.smooth_l1_loss nn.functional.softplus nn.functional.unfold
 """.split()  # noqa: SIM905
-# By test_foreach.py, test_kernels.py and test_families.py.
+# By test_foreach.py, test_fused.py, test_kernels.py and test_families.py.
 CHECKED_ELSEWHERE = r"_foreach_.*|_fused_.*|_amp_.*|random_.to"
 CHECKED_ELSEWHERE += r"|_ctc_loss.*|nll_loss2d.*|batch_norm_.*|upsample_.*|re\w+_pad.*|grid_.*"
+CHECKED_ELSEWHERE += r"|(swiglu|rotary_|add_rms_|rms_norm_backward|varlen_|paged_).*"
 # Overloads that the database has few samples for, or none.
 MORE = [
     lambda x: (x < 0.5, x <= 0, x != 1, x > 0, x >= 0.5, x == 0, x < x.T, x >= x.T),
