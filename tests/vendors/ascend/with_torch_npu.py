@@ -41,6 +41,7 @@ _EXECUTOR_CACHE = Path(__file__).with_name("executor_cache.c")
 _PREAMBLE = "#include <stdint.h>\n#include <stdio.h>\nvoid stand_in_log(const char*);\n"
 _C_TYPES = {"Dtype": "int32_t", "bool": "_Bool"}
 _NOT_IN_CANN = {"TopkV2"}  # torch_npu prefers it, but Huawei's open sources have no such op.
+_NOT_IN_CANN |= {"RotaryPositionEmbeddingV2"}  # As in CANN 8, so that it calls the first version.
 _SILENT = {"aclAppLog", "MsprofRegisterCallback"}
 
 
