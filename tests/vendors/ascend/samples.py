@@ -46,9 +46,10 @@ NAMES = """
     nn.functional.logsigmoid nn.functional.mish nn.functional.mse_loss nn.functional.pad
     nn.functional.prelu nn.functional.smooth_l1_loss nn.functional.softplus nn.functional.unfold
 """.split()  # noqa: SIM905
-# By test_foreach.py, test_kernels.py and test_families.py.
+# By test_foreach.py, test_fused.py, test_kernels.py and test_families.py.
 CHECKED_ELSEWHERE = r"_foreach_.*|_fused_.*|_amp_.*|random_.to"
 CHECKED_ELSEWHERE += r"|_ctc_loss.*|nll_loss2d.*|batch_norm_.*|upsample_.*|re\w+_pad.*|grid_.*"
+CHECKED_ELSEWHERE += r"|(swiglu|rotary_|add_rms_|rms_norm_backward|varlen_|paged_).*"
 # Overloads that the database has few samples for, or none.
 MORE = [
     lambda x: (x < 0.5, x <= 0, x != 1, x > 0, x >= 0.5, x == 0, x < x.T, x >= x.T),
@@ -62,6 +63,17 @@ MORE = [
         functional.hardtanh_(x + 0),
         x.sgn(),
         x.int() // 2,
+    ),
+    lambda x: (functional.fold(functional.unfold(x[None], 2), (3, 3), 2), x.clone().bernoulli_(1)),
+    lambda x: torch.ops.aten.max_pool2d_with_indices_backward(
+        x[None, :2, :2],
+        x[None],
+        2,
+        1,
+        0,
+        1,
+        False,
+        functional.max_pool2d(x[None], 2, 1, 0, 1, False, True)[1],
     ),
     lambda x: (x.masked_fill(x > 0, x[0, 0]), x.masked_fill(x > 0, 2)),
     lambda x: (x.scatter(0, x.argsort(0), x), x.scatter(0, x.argsort(0)[:1], 2)),
