@@ -79,6 +79,7 @@ def test_paged_agrees_with_float64(length):
         assert_near(got.flatten(0, 1), wanted)
 
 
+@pytest.mark.slow
 def test_meta_functions_and_gradients_are_registered_rightly():
     inputs = [each.requires_grad_() for each in draw((7, 4, 8), (9, 2, 8), (9, 2, 4))]
     checks = ("test_schema", "test_autograd_registration", "test_faketensor")

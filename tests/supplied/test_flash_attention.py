@@ -15,7 +15,7 @@ from tests.fused import attention_reference as reference
 from tests.fused.attention_reference import assert_agrees, assert_near, bounds_of, draw, exact
 from tests.supplied.references import rotary_tables, rotated
 from tests.support.processes import PROGRAMS, run_program
-from tests.support.set_ups import HOST, SIM, slow, under
+from tests.support.set_ups import HOST, SIM, exhaustive, slow, under
 from tests.vendors.ascend.set_ups import ASCEND
 from torch_dipu import _C
 
@@ -262,6 +262,25 @@ def test_graph_trains_on_packed_sequences():
     assert_near(gradient, x.grad)
 
 
+@under(slow(ASCEND))
+def test_calls_reach_the_vendors_kernels():
+    q, cache = draw((2, 1, 4, 64), (4, 128, 2, 64), dtype=HALF)
+    x, bounds = cache[0, :11].clone().requires_grad_(), bounds_of(QUERIES)
+    paging = {"cache_seqlens": integers(130, 7), "block_table": integers(3, 1, 0, -1).view(2, 2)}
+
+    def work():
+        flash_attn_func(cache, cache, cache, causal=True)
+        flash_attn_varlen_func(x, x, x, bounds, bounds, 7, 7, causal=True).sum().backward()
+        flash_attn_with_kvcache(q, cache, cache, **paging, causal=True)
+
+    assert [each["op"] for each in _C.launches_of(work) if "attention" in each["op"]] == [
+        "aten::scaled_dot_product_attention",
+        "dipu::varlen_attention",
+        "dipu::varlen_attention_backward",
+        "dipu::paged_attention",
+    ]
+
+
 @under(SIM, slow(ASCEND))
 def test_lengths_are_read_again_only_after_a_write():
     def is_read(lengths):
@@ -284,7 +303,7 @@ def test_lengths_are_read_again_only_after_a_write():
             assert is_read(buffer + step)
 
 
-@under(HOST, slow(BASIC))
+@under(slow(HOST), exhaustive(BASIC))
 @pytest.mark.parametrize(
     "options",
     [{"causal": True}, {"window_size": (700, 700)}, {"softcap": 9.0}, {"dropout_p": 0.1}, "alibi"],
@@ -304,7 +323,7 @@ def test_memory_grows_linearly(options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", ["inductor", "aot_eager"])
+@pytest.mark.parametrize("backend", ["inductor", exhaustive("aot_eager")])
 def test_compiles_whole_for_any_lengths(backend):
     def block(x, bounds, cache, lengths):
         packed = flash_attn_varlen_func(x, x, x, bounds, bounds, 9, 9, causal=True)
@@ -349,7 +368,7 @@ def test_bad_input_is_named():
     assert torch.equal(q, before)
 
 
-@under(slow(HOST), slow(SIM))
+@under(slow(HOST), exhaustive(SIM))
 @pytest.mark.parametrize("version", [2, 3])
 def test_transformers_gives_the_logits_of_sdpa(version):
     transformers = pytest.importorskip("transformers")
