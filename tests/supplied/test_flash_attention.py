@@ -34,7 +34,7 @@ def variants(sequences):
     return [
         ({}, {}),
         ({"causal": True, "softmax_scale": 0.3}, {"window": (-1, 0), "scale": 0.3}),
-        ({"causal": True, "window_size": (2, 5)}, {"window": (2, 0)}),
+        ({"causal": True, "window_size": torch.tensor([2, 5])}, {"window": (2, 0)}),
         ({"window_size": (1, 2), "softcap": 2.0}, {"window": (1, 2), "softcap": 2.0}),
         ({"alibi_slopes": slopes}, {"slopes": slopes}),
     ]

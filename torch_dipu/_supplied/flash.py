@@ -23,7 +23,7 @@ def scoring_of(
     dropout_p: float = 0.0,
     chunk: int = 0,
 ) -> Scoring:
-    if not isinstance(window_size, (tuple, list)) or len(window_size) != 2:
+    if window_size is None or isinstance(window_size, int) or len(window_size) != 2:
         raise RuntimeError(
             f"window_size must be a pair (left, right), with -1 for no limit, not {window_size}."
         )
