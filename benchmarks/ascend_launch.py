@@ -64,7 +64,9 @@ def sides_on_stand_in() -> Sides:
 def worker(package: str, variables: dict[str, str]) -> Iterator[Ask]:
     """Gives a way to call the methods of a `Side`. Both libraries print, so pipes would not do."""
     near, far = multiprocessing.Pipe()
-    command = [sys.executable, "-m", "benchmarks.ascend_workloads", package, str(far.fileno())]
+    # With `-m`, the checkout's sources would hide the dipu that is installed.
+    program = Path(__file__).with_name("ascend_workloads.py")
+    command = [sys.executable, str(program), package, str(far.fileno())]
     environment = os.environ | {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"} | variables
 
     def ask(*request: object) -> Any:

@@ -11,6 +11,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, NamedTuple
 
 TINY_OPS = {
@@ -187,4 +188,5 @@ def serve(package: str, socket: str) -> None:
 
 
 if __name__ == "__main__":
+    sys.path.append(str(Path(__file__).parents[1]))  # For the stand-in's controls.
     serve(*sys.argv[1:])

@@ -101,6 +101,19 @@ def test_each_device_stream_and_deterministic_mode_has_its_own():
     assert plans_of_a_sum() == 0
 
 
+def test_a_graph_keeps_the_addresses_that_an_executor_had_at_each_launch():
+    torch.manual_seed(0)
+    x, y, other = (numbers(3, 6).cuda() for _ in range(3))
+    graph, stream = cuda.CUDAGraph(), cuda.Stream()
+    with cuda.graph(graph, stream=stream):
+        sums = [x.sum(0), y.sum(0)]  # Each has a workspace.
+    with stream:
+        other.sum(0)
+        x.add_(1)
+        graph.replay()
+        assert_close([each.cpu() for each in sums], [x.cpu().sum(0), y.cpu().sum(0)])
+
+
 def test_ops_whose_executors_cannot_be_reused_are_planned_each_time():
     def draws():
         torch.manual_seed(0)
