@@ -10,12 +10,13 @@ void bind_graphs(py::module_& module) {
   py::class_<Graph>(module, "Graph")
       .def(py::init())
       .def("begin", &Graph::begin)
-      .def("end", &Graph::end)
+      .def("end", &Graph::end, Unlocked())
       .def("replay", &Graph::replay, Unlocked())
       .def("reset", &Graph::reset)
       .def("is_captured", &Graph::is_captured)
       .def("pool", &Graph::pool)
-      .def("calls", &Graph::calls);
+      .def("calls", &Graph::calls)
+      .def("native_runs", &Graph::native_runs);
   module.def("is_memory_of_a_graph", [](const c10::Storage& storage) {
     return backend::is_memory_of_a_graph(*storage.unsafeGetStorageImpl());
   });

@@ -8,6 +8,7 @@
 #include "dipu/backend/base/arguments.h"
 #include "dipu/backend/base/identity.h"
 #include "dipu/backend/base/torch_release.h"
+#include "dipu/backend/graphs/player.h"
 #include "dipu/backend/graphs/session.h"
 #include "dipu/backend/memory/allocator_bridge.h"
 #include "dipu/core/memory/process_allocators.h"
@@ -70,7 +71,7 @@ void Graph::end() {
               "Capture must end on the same stream it began on.");
   try {
     EndedCapture ended = end_capture(*origin_);
-    recording_ = std::make_shared<Recording>(std::move(ended.recording));
+    player_ = std::make_shared<Player>(std::move(ended.recording), *origin_, pool_);
     captured_streams_ = std::move(ended.streams);
   } catch (...) {
     release_pool(*std::exchange(origin_, nullptr));
@@ -89,8 +90,8 @@ void Graph::replay() {
   Stream& stream = current_stream(origin_->device());
   recorder().refuse(stream, "The replay of another graph");
   replay_streams_.insert(&stream);
-  const std::shared_ptr<const Recording> kept = recording_;
-  backend::replay(*kept);
+  const std::shared_ptr<Player> kept = player_;
+  kept->replay(stream);
 }
 
 void Graph::reset() {
@@ -112,11 +113,11 @@ void Graph::release_pool(const Stream& origin) {
     graph_pools().ids.extract(pool_);
   }
   CachingAllocator& cache = device_cache(origin.device());
-  const std::shared_ptr<const Recording> recording = std::move(recording_);
+  std::shared_ptr<Player> player = std::move(player_);
   for (Stream* stream : std::exchange(replay_streams_, {})) {
     for (const Stream* captured : captured_streams_) captured->wait(*stream);
     cache.record_use_of_pool(pool_, *stream);
-    for (const RecordedCall& call : recording->calls) {
+    for (const RecordedCall& call : player->recording().calls) {
       for (const c10::IValue& argument : call.arguments) {
         for_each_tensor(argument, [&](const at::Tensor& tensor) {
           record_use(tensor.storage().data_ptr(), *stream);
@@ -124,6 +125,7 @@ void Graph::release_pool(const Stream& origin) {
       }
     }
   }
+  player.reset();  // A vendor's graph goes before the memory that it names.
   cache.release_pool(pool_);
 }
 
@@ -135,10 +137,15 @@ PoolId Graph::pool() const {
 std::vector<std::string> Graph::calls() const {
   require_captured("debug_dump");
   std::vector<std::string> names;
-  names.reserve(recording_->calls.size());
-  for (const RecordedCall& call : recording_->calls)
+  names.reserve(player_->recording().calls.size());
+  for (const RecordedCall& call : player_->recording().calls)
     names.push_back(toString(call.op.operator_name()));
   return names;
+}
+
+std::vector<std::pair<size_t, size_t>> Graph::native_runs() const {
+  require_captured("native_runs");
+  return player_->native_runs();
 }
 
 #if DIPU_TORCH_AT_LEAST(2, 12)

@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "dipu/core/memory/base/statistics.h"
@@ -11,7 +12,7 @@
 
 namespace dipu::backend {
 
-struct Recording;
+class Player;
 
 // What torch.cuda.CUDAGraph stands on. One thread at a time may use it.
 class Graph {
@@ -30,10 +31,12 @@ class Graph {
   // Also abandons a capture. Tensors of the pool stay valid.
   void reset();
 
-  [[nodiscard]] bool is_captured() const { return recording_ != nullptr; }
+  [[nodiscard]] bool is_captured() const { return player_ != nullptr; }
   [[nodiscard]] PoolId pool() const;
   // The op of each call.
   [[nodiscard]] std::vector<std::string> calls() const;
+  // For each of the vendor's own graphs, its first call and the one after its last.
+  [[nodiscard]] std::vector<std::pair<size_t, size_t>> native_runs() const;
 
  private:
   void require_captured(const char* call) const;
@@ -41,7 +44,7 @@ class Graph {
 
   Stream* origin_ = nullptr;  // From `begin` to `reset`.
   PoolId pool_;
-  std::shared_ptr<const Recording> recording_;
+  std::shared_ptr<Player> player_;
   std::vector<const Stream*> captured_streams_;
   std::set<Stream*> replay_streams_;
 };

@@ -103,27 +103,35 @@ RecordedCall make_call(const c10::OperatorHandle& op, const torch::jit::Stack& a
   return {.op = op, .arguments = held(arguments), .results = held(results)};
 }
 
-void replay(const Recording& recording) {
+std::vector<RandomDraw> reserve_draws(const Recording& recording) {
   std::vector<RandomDraw> firsts;
   firsts.reserve(recording.generators.size());
   for (const GeneratorUse& use : recording.generators) {
     firsts.push_back(reserve_words(use.generator, use.words));
   }
+  return firsts;
+}
+
+RandomDraw draw_of_replay(const CapturedDraw& captured, std::span<const RandomDraw> firsts) {
+  const auto& [generator, draw] = captured;
+  if (!generator) return draw;
+  return {firsts[*generator].seed, firsts[*generator].offset + draw.offset};
+}
+
+void make_recorded_call(const RecordedCall& call) {
+  torch::jit::Stack stack = call.arguments;
+  if (call.default_dtype != c10::get_default_dtype_as_scalartype())
+    promote_as_captured(call, stack);
+  call.op.callBoxed(stack);
+  for (size_t i = 0; i < call.results.size(); ++i) deliver(call.op, call.results[i], stack[i]);
+}
+
+void replay_calls(std::span<const RecordedCall> calls, std::span<const RandomDraw> firsts) {
   const PlainDispatch plain;
-  torch::jit::Stack stack;
-  for (const RecordedCall& call : recording.calls) {
+  for (const RecordedCall& call : calls) {
     std::optional<FixedDraw> fixed;
-    if (call.random) {
-      const auto& [generator, draw] = *call.random;
-      fixed.emplace(
-          generator ? RandomDraw{firsts[*generator].seed, firsts[*generator].offset + draw.offset}
-                    : draw);
-    }
-    stack = call.arguments;
-    if (call.default_dtype != c10::get_default_dtype_as_scalartype())
-      promote_as_captured(call, stack);
-    call.op.callBoxed(stack);
-    for (size_t i = 0; i < call.results.size(); ++i) deliver(call.op, call.results[i], stack[i]);
+    if (call.random) fixed.emplace(draw_of_replay(*call.random, firsts));
+    make_recorded_call(call);
   }
 }
 

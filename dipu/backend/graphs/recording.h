@@ -4,6 +4,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "dipu/backend/device/generator.h"
@@ -52,7 +53,13 @@ RecordedCall make_call(const c10::OperatorHandle& op, const torch::jit::Stack& a
 // which are a copy of the call's, to the default of the capture.
 void promote_as_captured(const RecordedCall& call, torch::jit::Stack& arguments);
 
-// Queues all calls on the current stream.
-void replay(const Recording& recording);
+// Advances each of the generators by one replay, and gives its first draw.
+std::vector<RandomDraw> reserve_draws(const Recording& recording);
+RandomDraw draw_of_replay(const CapturedDraw& captured, std::span<const RandomDraw> firsts);
+
+// Queues it on the current stream. The caller has a PlainDispatch, and has fixed the call's draw.
+void make_recorded_call(const RecordedCall& call);
+// Queues them on the current stream.
+void replay_calls(std::span<const RecordedCall> calls, std::span<const RandomDraw> firsts);
 
 }  // namespace dipu::backend

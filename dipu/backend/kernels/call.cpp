@@ -7,7 +7,9 @@
 
 #include "dipu/backend/base/tiling.h"
 #include "dipu/backend/kernels/operands.h"
+#include "dipu/backend/launch/capture.h"
 #include "dipu/backend/memory/allocator_bridge.h"
+#include "dipu/core/runtime/native_graph.h"
 #include "dipu/core/support/error.h"
 #include "dipu/core/support/text.h"
 
@@ -68,38 +70,53 @@ DipuStatus KernelCall::serve(const DipuCall* call, DipuError* error, const Work&
 }
 
 KernelCall::KernelCall(const DipuKernel* listed, Stream& on, size_t arguments, size_t results)
-    : DipuCall{.struct_size = sizeof(DipuCall),
-               .kernel = listed,
-               .device = on.device().ordinal(),
-               .stream = on.native(),
-               .argument_count = arguments,
-               .result_count = results,
-               .allocate_result =
-                   [](const DipuCall* call, size_t index, int32_t dtype, int32_t rank,
-                      const int64_t* sizes, const int64_t* strides, DipuError* error) {
-                     return serve(call, error, [&](KernelCall& self) {
-                       self.allocate(index, dtype, rank, sizes, strides);
-                     });
-                   },
-               .workspace =
-                   [](const DipuCall* call, size_t bytes, void** address, DipuError* error) {
-                     return serve(call, error, [&](KernelCall& self) {
-                       *address =
-                           self.workspaces_.emplace_back(allocate_on(*self.stream_, bytes)).get();
-                     });
-                   },
-               .random =
-                   [](const DipuCall* call, uint64_t* seed, uint64_t* offset, DipuError* error) {
-                     return serve(call, error, [&](KernelCall& self) {
-                       if (!self.draw)
-                         self.draw = reserve_draw(self.generator_, self.stream_->device());
-                       *seed = self.draw->seed;
-                       *offset = self.draw->offset;
-                     });
-                   },
-               .parallel_for = backend::parallel_for,
-               .allows_tf32 = program_allows_tf32,
-               .is_deterministic = program_is_deterministic},
+    : DipuCall{
+          .struct_size = sizeof(DipuCall),
+          .kernel = listed,
+          .device = on.device().ordinal(),
+          .stream = on.native(),
+          .argument_count = arguments,
+          .result_count = results,
+          .allocate_result =
+              [](const DipuCall* call, size_t index, int32_t dtype, int32_t rank,
+                 const int64_t* sizes, const int64_t* strides, DipuError* error) {
+                return serve(call, error, [&](KernelCall& self) {
+                  self.allocate(index, dtype, rank, sizes, strides);
+                });
+              },
+          .workspace =
+              [](const DipuCall* call, size_t bytes, void** address, DipuError* error) {
+                return serve(call, error, [&](KernelCall& self) {
+                  *address = self.workspaces_.emplace_back(allocate_on(*self.stream_, bytes)).get();
+                });
+              },
+          .random =
+              [](const DipuCall* call, uint64_t* seed, uint64_t* offset, DipuError* error) {
+                return serve(call, error, [&](KernelCall& self) {
+                  if (self.is_captured != 0) throw NotCapturable();
+                  if (!self.draw) self.draw = reserve_draw(self.generator_, self.stream_->device());
+                  *seed = self.draw->seed;
+                  *offset = self.draw->offset;
+                });
+              },
+          .parallel_for = backend::parallel_for,
+          .allows_tf32 = program_allows_tf32,
+          .is_deterministic = program_is_deterministic,
+          .is_captured = on.only_captures() ? 1 : 0,
+          .random_on_device =
+              [](const DipuCall* call, PrepareDraw prepare, void** seed, void** offset,
+                 DipuError* error) {
+                return serve(call, error, [&](KernelCall& self) {
+                  TORCH_CHECK(
+                      self.is_captured != 0, "A kernel of vendor ", vendor()->name,
+                      " called `random_on_device` outside a capture. It must use `random` there.");
+                  if (!self.draw) self.draw = reserve_draw(self.generator_, self.stream_->device());
+                  const DrawAddresses placed =
+                      CapturingHook::of_this_thread()->place(*self.draw, prepare);
+                  *seed = placed.seed;
+                  *offset = placed.offset;
+                });
+              }},
       stream_(&on),
       arguments_(make<DipuValue>(arguments + results + DIPU_STATE_RESULTS)) {
   std::fill_n(arguments_, arguments + results, DipuValue{});

@@ -6,6 +6,7 @@
 
 #include "dipu/backend/base/arguments.h"
 #include "dipu/backend/base/tiling.h"
+#include "dipu/backend/launch/capture.h"
 
 namespace dipu::backend {
 namespace {
@@ -15,7 +16,11 @@ using Hooks = std::vector<std::shared_ptr<LaunchHook>>;
 struct Registry {
   std::mutex mutex;
   Hooks hooks;
+  int capturing_threads = 0;
 };
+
+thread_local CapturingHook* capturing_hook = nullptr;
+std::atomic<bool> allows_native_graphs = true;
 
 Registry& registry() {
   static auto* const instance = new Registry;
@@ -37,9 +42,13 @@ void run_inside(std::span<const std::shared_ptr<LaunchHook>> hooks, const Launch
 
 // With the registry's lock held.
 void publish(const Hooks& hooks) {
-  detail::has_launch_hooks = !hooks.empty();
+  const bool is_any_capturing = registry().capturing_threads > 0;
+  detail::has_launch_hooks = is_any_capturing || !hooks.empty();
   detail::has_hooks_for_all_launches =
-      !std::ranges::all_of(hooks, &LaunchHook::wants_only_fallbacks);
+      is_any_capturing || !std::ranges::all_of(hooks, &LaunchHook::wants_only_fallbacks);
+  allows_native_graphs = std::ranges::all_of(hooks, [](const auto& hook) {
+    return hook->wants_only_fallbacks() || dynamic_cast<GraphBlindHook*>(hook.get()) != nullptr;
+  });
 }
 
 Operand describe_operand(const at::Tensor& tensor, size_t argument, bool is_written) {
@@ -96,12 +105,31 @@ void remove_launch_hook(const LaunchHook* hook) {
   publish(registry().hooks);
 }
 
+bool hooks_allow_native_graphs() { return allows_native_graphs.load(std::memory_order_relaxed); }
+
+CapturingHook::CapturingHook() : outer_(std::exchange(capturing_hook, this)) {
+  const std::scoped_lock lock(registry().mutex);
+  ++registry().capturing_threads;
+  publish(registry().hooks);
+}
+
+CapturingHook::~CapturingHook() {
+  capturing_hook = outer_;
+  const std::scoped_lock lock(registry().mutex);
+  --registry().capturing_threads;
+  publish(registry().hooks);
+}
+
+CapturingHook* CapturingHook::of_this_thread() { return capturing_hook; }
+
 void report_composed(const c10::OperatorHandle& op, uint64_t launches) {
-  if (!detail::has_launch_hooks.load(std::memory_order_relaxed)) return;
+  if (!detail::has_launch_hooks.load(std::memory_order_relaxed) || capturing_hook != nullptr)
+    return;
   for (const auto& hook : current_hooks()) hook->after_composed(op, launches);
 }
 
 void detail::launch_through_hooks(const Launch& launch, c10::function_ref<void()> run) {
+  if (capturing_hook != nullptr) return capturing_hook->around(launch, run);
   run_inside(current_hooks(), launch, run);
 }
 

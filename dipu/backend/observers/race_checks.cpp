@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "dipu/backend/launch/capture.h"
 #include "dipu/backend/observers/install.h"
 #include "dipu/backend/observers/sync_reporter.h"
 #include "dipu/core/runtime/device.h"
@@ -29,7 +30,8 @@ bool waits_on_cuda(const Launch& launch) {
   return reads_device_on_cuda(launch.op) || std::ranges::any_of(launch.operands, is_compound);
 }
 
-class RaceCheck final : public LaunchHook {
+// The vendor checks the work of its own graphs when they are launched.
+class RaceCheck final : public GraphBlindHook {
  public:
   void around(const Launch& launch, c10::function_ref<void()> run) override {
     const Vendor& vendor = launch.stream->device().vendor();

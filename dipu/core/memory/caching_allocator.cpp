@@ -183,6 +183,7 @@ void CachingAllocator::announce(MemoryAction action, const Chunk& chunk) {
 void CachingAllocator::record_use(Block* block, Stream& stream) {
   auto* chunk = static_cast<Chunk*>(block);
   if (!stream.device().is_asynchronous() || chunk->pool->stream() == &stream) return;
+  if (stream.only_captures()) return;  // A graph keeps its memory until it has been replayed.
   const std::scoped_lock lock(lock_);
   add_user(*chunk, stream);
 }

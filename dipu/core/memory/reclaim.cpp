@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "dipu/core/memory/caching_allocator.h"
+#include "dipu/core/runtime/native_graph.h"
 #include "dipu/core/runtime/process.h"
 #include "dipu/core/runtime/wait.h"
 #include "dipu/core/runtime/wait_purpose.h"
@@ -21,7 +22,7 @@ Chunk* take_or_grow(const PoolTable::Choice& choice) {
 bool is_idle(const Pool& pool) {
   if (pool.stream() == nullptr) return true;
   const WaitPurpose purpose(pool.stream()->device().vendor(), DIPU_WAIT_FOR_MEMORY);
-  return pool.stream()->is_idle();
+  return ordering_stream_of(*pool.stream()).is_idle();
 }
 
 void run_unlocked(std::unique_lock<BriefLock>& lock, const std::function<void()>& action) {
@@ -192,7 +193,7 @@ size_t CachingAllocator::shed(Pool& pool, size_t bytes) {
   std::vector<Chunk*> chunks;
   const size_t found = pool.shed(bytes, chunks);
   if (needs_fence) {
-    parked_.park_together(chunks, *pool.stream());
+    parked_.park_together(chunks, ordering_stream_of(*pool.stream()));
   } else {
     for (Chunk* chunk : chunks) release_or_postpone(chunk);
   }

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "dipu/core/runtime/device.h"
+#include "dipu/core/runtime/native_graph.h"
 #include "dipu/core/runtime/process.h"
 #include "dipu/core/runtime/vendor.h"
 #include "dipu/core/runtime/wait.h"
@@ -35,6 +36,7 @@ Event& Event::operator=(Event&& other) noexcept {
 }
 
 void Event::record(const Stream& stream) {
+  if (stream.only_captures()) throw NotCapturable();
   if (native_ == nullptr) {
     recorded_at_ = std::chrono::steady_clock::now();
     return;

@@ -2,6 +2,7 @@
 
 #include "dipu/core/runtime/device.h"
 #include "dipu/core/runtime/event.h"
+#include "dipu/core/runtime/native_graph.h"
 #include "dipu/core/runtime/vendor.h"
 #include "dipu/core/runtime/wait.h"
 
@@ -9,6 +10,7 @@ namespace dipu {
 namespace {
 
 bool finish(const Stream& stream, std::chrono::nanoseconds timeout) {
+  if (stream.only_captures()) throw NotCapturable();
   const Device& device = stream.device();
   return device.vendor().call("finish a stream's work", device.vendor()->streams->stream_finish,
                               device.ordinal(), stream.native(), timeout.count());
@@ -30,6 +32,7 @@ void Stream::synchronize() const {
 
 bool Stream::try_to_wait(const Event& event) const {
   if (!device_->is_asynchronous()) return true;
+  if (only_captures_) throw NotCapturable();
   const Vendor& vendor = device_->vendor();
   return vendor.call_if_supported("make a stream wait for an event",
                                   vendor->streams->stream_wait_event, device_->ordinal(), native_,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "dipu/core/runtime/device.h"
+#include "dipu/core/runtime/native_graph.h"
 
 namespace dipu {
 namespace {
@@ -122,6 +123,7 @@ class PieceCopier {
 void copy_regions(const Stream& stream, DipuCopyKind kind, void* destination, const void* source,
                   std::span<const Region> regions) {
   if (std::ranges::all_of(regions, [](const Region& each) { return each.run_bytes == 0; })) return;
+  if (stream.only_captures()) throw NotCapturable();
   for (const Region& region : regions) {
     if (kind != DIPU_COPY_HOST_TO_DEVICE) declare(stream, source, region, /*is_written=*/false);
     if (kind != DIPU_COPY_DEVICE_TO_HOST) declare(stream, destination, region, /*is_written=*/true);

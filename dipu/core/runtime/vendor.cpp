@@ -121,6 +121,11 @@ void check(const DipuCollectiveGroup& table) {
            DIPU_ENTRY(broadcast), DIPU_ENTRY(all_gather), DIPU_ENTRY(exchange)});
 }
 
+void check(const DipuGraphGroup& table) {
+  require("graphs group", {DIPU_ENTRY(capture_begin), DIPU_ENTRY(capture_end), DIPU_ENTRY(launch),
+                           DIPU_ENTRY(destroy)});
+}
+
 #undef DIPU_ENTRY
 
 template <typename Group>
@@ -155,6 +160,7 @@ Vendor::Vendor(const DipuVendor* table) {
   adopt_group(table_.rows);
   adopt_group(table_.checks);
   adopt_group(table_.collectives);
+  adopt_group(table_.graphs);
 }
 
 Vendor Vendor::load(const std::string& path) {

@@ -55,6 +55,11 @@ constexpr auto kTable = std::to_array<Setting>({
      .default_value = "false",
      .meaning = "Wait for the stream after each op and copy, so that a fault is raised by the line "
                 "that caused it."},
+    {.name = "DIPU_NATIVE_GRAPHS",
+     .type = kBoolean,
+     .default_value = "true",
+     .meaning = "Off: a [CUDA graph](compatibility.md#cuda-graphs) is replayed call by call, even "
+                "if the vendor has graphs of its own."},
     {.name = "DICL_BLOCKING_WAIT",
      .type = kBoolean,
      .default_value = "false",
