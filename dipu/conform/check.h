@@ -29,6 +29,7 @@ std::span<const Check> memory_checks();
 std::span<const Check> stream_checks();
 std::span<const Check> page_checks();
 std::span<const Check> link_checks();
+std::span<const Check> graph_checks();
 std::span<const Check> collective_checks();
 
 // Reports that `function` has broken `rule`, by default the running check's, and ends the process:

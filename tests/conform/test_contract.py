@@ -15,9 +15,9 @@ from tests.vendors.cuda import set_ups as nvidia
 EVERY_VENDORS = {"table", "devices", "memory", "pinned", "virtual_memory", "peers"}
 SET_UPS = {
     "host": (dict, {"kernels", "memory_export"}),
-    "sim": (dict, {"streams", "rows", "kernels", "formats", "topology", "checks"}),
+    "sim": (dict, {"streams", "rows", "kernels", "formats", "topology", "checks", "graphs"}),
     "cuda": (nvidia.variables, {"streams", "rows", "topology", "memory_export"}),
-    "ascend": (cann.variables, {"streams", "rows", "topology", "collectives"}),
+    "ascend": (cann.variables, {"streams", "rows", "topology", "collectives", "graphs"}),
 }
 
 
@@ -89,6 +89,9 @@ def flawed(broken, flaw, only, base=None, **options):
         ("skips_waits", "streams.wait_event", "wrong", "streams.stream_wait_event", "Later work"),
         ("ignores_timeout", "streams.timeout", "wrong", "streams.stream_finish", "by its timeout"),
         ("counts_seconds", "streams.elapsed", "wrong", "streams.event_elapsed", "milliseconds"),
+        ("launches_once", "graphs.launch", "wrong", "graphs.launch", "Each launch"),
+        ("runs_captured_work", "graphs.capture", "wrong", "graphs.capture_begin", "does not run"),
+        ("keeps_graphs", "graphs.destroy", "wrong", "graphs.destroy", "makes room"),
         ("shares_nothing", "memory_export.open", "wrong", "memory_export.open", "other's writes"),
     ],
 )

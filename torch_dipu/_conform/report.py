@@ -19,6 +19,7 @@ _EXAMPLES_SHOWN = 3
 _GAINS = {
     "streams": "the CPU queues work instead of waiting for each op",
     "pinned": "copies to and from the CPU overlap other work",
+    "graphs": "a CUDA graph is replayed with one launch",
     "collectives": "process groups stay on the devices instead of using Gloo",
     "peers": "copies between devices skip the CPU",
     "virtual_memory": "the cache fragments less",

@@ -20,7 +20,8 @@ include_directories(${root} ${root}/dipu/include)
 
 file(GLOB engine CONFIGURE_DEPENDS ${root}/vendors/simulator/*.cpp)
 add_library(ascendcl SHARED
-  stand_in/devices.cpp stand_in/facts.cpp stand_in/memory.cpp stand_in/model.cpp
+  stand_in/devices.cpp stand_in/facts.cpp stand_in/graphs.cpp
+  stand_in/memory.cpp stand_in/model.cpp
   stand_in/old_descriptors.cpp stand_in/options.cpp stand_in/streams.cpp ${engine})
 target_link_libraries(ascendcl PRIVATE Threads::Threads)
 

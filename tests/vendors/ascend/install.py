@@ -15,6 +15,7 @@ The libraries read these at aclInit or later:
     STAND_IN_ACL_MINOR       17, the second number of aclrtGetVersion.
     STAND_IN_CANN            9.1.0, the release that aclsysGetCANNVersion gives.
     STAND_IN_DELAY_US        100, the longest delay before queued work.
+    STAND_IN_GRAPHS          No limit but that of streams. The most graphs that a device has.
     STAND_IN_HF32            0. 1: float32 products lose bits where cubeMathType allows that.
     STAND_IN_IDLE            0. 1: descriptors and aclnn ops do nothing, and are not counted.
     STAND_IN_BINARIES        1. 0: no op has a kernel binary, as with another chip's package.
