@@ -24,6 +24,14 @@ def injected(faults):
         _sim.dipu_sim_inject(b"")
 
 
+def live_graphs():
+    return _sim.dipu_sim_live_graphs()
+
+
+def graph_launches():
+    return _sim.dipu_sim_graph_launches()
+
+
 @contextmanager
 def held(stream):
     """Keeps a stream of `sim` from running what is queued on it."""

@@ -14,6 +14,13 @@ DIPU_ACLNN(InplaceRandom, Tensor, int64_t, int64_t, int64_t, int64_t)
 DIPU_ACLNN(Multinomial, Tensor, int64_t, bool, int64_t, int64_t, Tensor)
 DIPU_ACLNN(DropoutGenMaskV2, Integers, double, int64_t, int64_t, Dtype, Tensor)
 
+// The same in graphs: the seed and the offset are tensors, and a number is added to the offset
+DIPU_ACLNN(InplaceUniformTensor, Tensor, double, double, Tensor, Tensor, uint64_t)
+DIPU_ACLNN(InplaceNormalTensor, Tensor, float, float, Tensor, Tensor, int64_t)
+DIPU_ACLNN(InplaceRandomTensor, Tensor, int64_t, int64_t, Tensor, Tensor, int64_t)
+DIPU_ACLNN(MultinomialTensor, Tensor, int64_t, bool, Tensor, Tensor, int64_t, Tensor)
+DIPU_ACLNN(DropoutGenMaskV2Tensor, Integers, double, Tensor, Tensor, int64_t, Dtype, Tensor)
+
 // Pointwise
 DIPU_ACLNN(Abs, Tensor, Tensor)
 DIPU_ACLNN(BitwiseNot, Tensor, Tensor)
