@@ -55,6 +55,15 @@ void check_capturable(const c10::OperatorHandle& op, const Stream& stream, const
   }
 }
 
+bool is_dropout_off(const c10::OperatorHandle& op, const Stack& arguments) {
+  const NamedArguments named(op, arguments);
+  const auto is = [&](const char* name, double value) {
+    return named[name].isDouble() && named[name].toDouble() == value;
+  };
+  return is("dropout_p", 0) || (named["train"].isBool() && !named["train"].toBool()) ||
+         (op.schema().name() == "aten::dropout" && (is("p", 0) || is("p", 1)));
+}
+
 std::optional<CapturedDraw> draw_for(const c10::OperatorHandle& op, const Stream& stream,
                                      const Stack& arguments) {
   const ArgumentRoles roles(op.schema());
@@ -64,9 +73,7 @@ std::optional<CapturedDraw> draw_for(const c10::OperatorHandle& op, const Stream
     const auto given = arguments[i].toOptional<at::Generator>();
     return capture_draw(stream, given && given->defined() ? *given : usual);
   }
-  const IValue dropout = NamedArguments(op, arguments)["dropout_p"];
-  const bool draws = op.hasTag(at::Tag::nondeterministic_seeded) &&
-                     !(dropout.isDouble() && dropout.toDouble() == 0);
+  const bool draws = op.hasTag(at::Tag::nondeterministic_seeded) && !is_dropout_off(op, arguments);
   return draws ? std::optional(capture_draw(stream, usual)) : std::nullopt;
 }
 

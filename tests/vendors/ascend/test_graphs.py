@@ -113,6 +113,10 @@ DRAWS = {
     "integers": lambda x, own: torch.randint(1000, x.shape, device="cuda"),
     "multinomial": lambda x, own: torch.multinomial(x, 1),
     "dropout": lambda x, own: F.dropout(x),
+    "dropout with a mask": lambda x, own: torch.native_dropout(x, 0.5, True)[0],
+    "after dropout that is off": lambda x, own: torch.rand_like(
+        F.dropout(F.dropout(x, 0), training=False)
+    ),
     "attention": lambda x, own: F.scaled_dot_product_attention(*[x[None, None]] * 3, dropout_p=0.5),
     "composed": lambda x, own: x.clone().exponential_(),
     "bernoulli": lambda x, own: x.clone().bernoulli_(0.5),
