@@ -94,6 +94,32 @@ def qwen3_decoding(device: str) -> Workload:
     return Workload(step, steps=4, prepare=read_prompt)
 
 
+def qwen3_static_decoding(device: str, is_captured: bool = False) -> Workload:
+    """The same over a static cache, which a graph needs."""
+    import torch
+    import transformers
+
+    model, prompt = qwen3(device).eval(), torch.randint(1000, (1, 64)).to(device)
+    cache: Any = transformers.StaticCache(model.config, max_cache_len=128)
+    token = prompt[:, :1].clone()
+
+    @torch.no_grad()
+    def step(tokens: Any = token) -> None:
+        token.copy_(model(tokens, NO_MASK, None, cache, logits_to_keep=1).logits.argmax(-1))
+
+    def read_prompt() -> None:
+        cache.reset()
+        step(prompt)
+
+    if not is_captured:
+        return Workload(step, steps=4, prepare=read_prompt)
+    read_prompt()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    return Workload(graph.replay, steps=4, prepare=read_prompt)
+
+
 def training(model: Any, optimizer: Any, **inputs: object) -> Workload:
     def step() -> None:
         model(**inputs).loss.backward()
@@ -135,6 +161,11 @@ WORKLOADS: dict[str, Callable[[str], Workload]] = {
     name: functools.partial(tiny_op, statement) for name, statement in TINY_OPS.items()
 }
 WORKLOADS |= MODELS
+# For ascend_graphs.py.
+GRAPHS: dict[str, Callable[[str], Workload]] = {
+    "Static decoding": qwen3_static_decoding,
+    "Static decoding, captured": functools.partial(qwen3_static_decoding, is_captured=True),
+}
 
 
 class Side:
@@ -154,7 +185,7 @@ class Side:
             gc.collect()
             self.runtime.empty_cache()
         self.torch.manual_seed(0)
-        self.workload = WORKLOADS[name](self.device)
+        self.workload = (WORKLOADS | GRAPHS)[name](self.device)
 
     def seconds(self) -> float:
         """Of one step. It ends with a wait, which also empties torch_npu's queue of launches."""
