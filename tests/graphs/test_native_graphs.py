@@ -208,6 +208,15 @@ def test_observers_see_each_call_of_a_replay_and_none_of_a_capture():
 
 
 @under(SIM)
+def test_lengths_that_attention_has_read_are_read_again_after_a_replay():
+    lengths = torch.tensor([1, 2], device="cuda")
+    graph, _ = captured(lambda: lengths.copy_(lengths + 3))
+    assert _C.read_integers(lengths) == [1, 2]
+    assert launches_in(graph.replay) == 1
+    assert _C.read_integers(lengths) == [4, 5]
+
+
+@under(SIM)
 def test_threads_capture_and_replay_side_by_side():
     results = {}
 

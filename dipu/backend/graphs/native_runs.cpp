@@ -116,12 +116,19 @@ class CallCapturer final : public CapturingHook {
     // A kernel takes a CPU tensor with no dimensions as a number, which the graph would keep.
     if (is_transfer(*call_) && !copies_with_cpu) throw NotCapturable();
     ++launches_;
+    for (const Operand& operand : launch.operands) {
+      if (!operand.is_written) continue;
+      size_t& bytes = written[operand.storage];
+      bytes = std::max(bytes, operand.storage_bytes);
+    }
   }
 
   DrawAddresses place(RandomDraw draw, PrepareDraw prepare) override {
     if (!call_->random) throw NotCapturable();
     return draws_->add(*call_->random, draw.seed, prepare);
   }
+
+  std::map<const void*, size_t> written;  // For a NativeRun.
 
  private:
   const Stream* stream_;
@@ -144,6 +151,7 @@ void add_runs(std::span<const RecordedCall> calls, Stream& stream, DeviceDraws& 
       obstacle = calls.size();
       continue;
     }
+    capturer.written.clear();
     const size_t earlier_draws = draws.size();
     auto graph = std::make_unique<NativeGraph>(stream);
     size_t end = first;
@@ -157,8 +165,8 @@ void add_runs(std::span<const RecordedCall> calls, Stream& stream, DeviceDraws& 
     const bool pays = launches > 1 || (launches == 1 && end - first == calls.size());
     if (pays && end == obstacle) {
       graph->end_capture();
-      runs.push_back(
-          {first, end, std::move(graph), placements_in(calls.subspan(first, end - first))});
+      runs.push_back({first, end, std::move(graph),
+                      placements_in(calls.subspan(first, end - first)), capturer.written});
     } else {
       draws.keep_first(earlier_draws);
     }

@@ -1,6 +1,7 @@
 // Turns the runs of a recording's calls that need only the device into the vendor's own graphs.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -25,6 +26,7 @@ struct NativeRun {
   size_t end = 0;
   std::unique_ptr<NativeGraph> graph;
   std::vector<Placement> placements;
+  std::map<const void*, size_t> written;  // The address and size of each storage that it writes.
 };
 
 // Runs nothing. The calls' temporaries and workspaces come from `pool`. The runs are in order, and

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "dipu/backend/base/identity.h"
+#include "dipu/backend/launch/known_integers.h"
 #include "dipu/core/runtime/event.h"
 #include "dipu/core/runtime/wait_purpose.h"
 #include "dipu/core/settings/settings.h"
@@ -94,6 +95,7 @@ void Player::replay(Stream& stream) {
     draws_.upload(firsts, stream);
     for (const NativeRun& run : runs_) {
       replay_calls(calls.subspan(next, run.first - next), firsts);
+      for (const auto& [address, bytes] : run.written) forget_integers_at(address, bytes);
       const MemoryAccess access;
       next = run.has_its_memory() && run.graph->launch(stream) ? run.end : run.first;
     }

@@ -28,10 +28,10 @@ def _seeded():
 
 
 def calls_of(work):
-    """Asking for the thread's context is a look-up in CANN's library."""
+    """Without the call that names the thread's device, with which every entry of the vendor starts."""
     with counted_calls() as seen:
         work()
-    del seen["aclrtGetCurrentContext"]
+    del seen["aclrtSetCurrentContext"]
     return seen
 
 
@@ -105,6 +105,25 @@ def test_replay_gives_eager_results_for_new_inputs(name):
         x.copy_(torch.randn(4, 6))
         graph.replay()
         torch.testing.assert_close(result.cpu(), OPS[name](x).cpu())
+
+
+IN_PLACE = {
+    "index_copy_": lambda x, i: x.index_copy_(1, i, x[:, :2] + 1),
+    "index_add_": lambda x, i: x.index_add_(0, i, x[:2] + 1),
+    "scatter_": lambda x, i: x.scatter_(1, i[None], 7),
+    "addmm_": lambda x, i: x.addmm_(x + 1, x + 2),
+    "tril_": lambda x, i: x.tril_(),
+}
+
+
+@under(WITH_NO_FALLBACK)
+@pytest.mark.parametrize("name", IN_PLACE)
+def test_op_in_place_keeps_its_kernel(name):
+    x, indices = torch.randn(4, 4).cuda(), torch.tensor([3, 1]).cuda()
+    expected = IN_PLACE[name](x.cpu(), indices.cpu())
+    graph, _ = captured(lambda: IN_PLACE[name](x, indices))
+    assert calls_of(graph.replay) == ONE_LAUNCH
+    torch.testing.assert_close(x.cpu(), expected)
 
 
 DRAWS = {
