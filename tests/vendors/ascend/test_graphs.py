@@ -28,7 +28,7 @@ def _seeded():
 
 
 def calls_of(work):
-    """Without the call that names the thread's device, with which every entry of the vendor starts."""
+    """Without the choice of the thread's device, with which every entry of the vendor starts."""
     with counted_calls() as seen:
         work()
     del seen["aclrtSetCurrentContext"]
