@@ -18,6 +18,10 @@ _ops = torch.ops.dipu
 _NO_WINDOW, _CAUSAL = (-1, -1), (-1, 0)
 
 
+def _delay(draw: _Draw) -> _Calls:
+    yield from ((x, 1000) for (x,) in _swiglu(draw))
+
+
 def _swiglu(draw: _Draw) -> _Calls:
     yield (draw(2, 5, 1536),)
     yield (draw(3, 64) * 40,)  # Where exp overflows.
@@ -111,6 +115,7 @@ def _paged_attention(draw: _Draw) -> _Calls:
 
 
 _CALLS: dict[str, Callable[[_Draw], _Calls]] = {
+    "dipu::delay": _delay,
     "dipu::swiglu": _swiglu,
     "dipu::swiglu_backward": _swiglu_backward,
     "dipu::rotary_embedding": _rotary,

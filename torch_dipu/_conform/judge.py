@@ -57,7 +57,7 @@ def _require_close(trial: Trial, actual: Outcome, expected: Outcome) -> None:
     plain = trial.plain()
 
     def run(arguments: Arguments) -> list[Any]:
-        if is_fused(trial.op):
+        if is_fused(trial.op) and not may_write(trial.op):
             return leaves_of(trial.op(*map_tensors(torch.Tensor.cpu, arguments[0])))
         return _written(trial, replace(plain, arguments=arguments).run(False))
 

@@ -238,7 +238,6 @@ def _missing_calls(dtype: torch.dtype) -> list[Callable[[], object]]:
         lambda: x.clone().fill_(x[1, 1]),
         lambda: x.clone().copy_(x[0]),
         lambda: x.clone().copy_(x.to(torch.int16)),
-        lambda: torch.ops.dipu.delay(x, 1000),
         lambda: x.clone().random_(2),
         lambda: x.clone().random_(0, 2),
         lambda: x.clone().bernoulli_(0.5),

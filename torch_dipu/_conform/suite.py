@@ -143,8 +143,9 @@ class Suite:
         kernels: dict[str, list[str]] = {}
         for schema, takes, refusal in self.supervisor.notes("kernel"):
             name = "kernels." + schema.partition("(")[0].strip().removeprefix("aten::")
-            has_results = "Tensor" in schema.partition("->")[2]  # No basic kernel has any.
-            name = name.replace(".dipu::", ".fused." if has_results else ".basic.")
+            # No basic kernel has results.
+            is_fused = "Tensor" in schema.partition("->")[2] or name == "kernels.dipu::delay"
+            name = name.replace(".dipu::", ".fused." if is_fused else ".basic.")
             if name not in kernels or kernels[name][-1]:  # A flat kernel shares its op's check.
                 kernels[name] = [schema, takes, refusal]
         return kernels
