@@ -9,6 +9,7 @@ A test that crashes or runs too long takes only its own process down.
 
 import collections
 import fnmatch
+import gc
 import os
 import resource
 import signal
@@ -55,6 +56,14 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip(reason=reason))
 
 
+def pytest_runtest_setup():
+    """A failure's traceback holds tensors, which the next test would count."""
+    if hasattr(sys, "last_value"):
+        for name in ("last_value", "last_traceback", "last_exc"):
+            vars(sys).pop(name, None)
+        gc.collect()
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call():
     signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)  # Its signal ends the process.
@@ -90,8 +99,6 @@ def summarize(outcomes):
     for test, outcome in outcomes.items():
         if outcome == "failed":
             failures[_reason_in(FAILING, test)].append(test)
-        elif outcome == "passed" and _reason_in(FAILING, test):
-            print("Passed, though it is listed:", test)
     unexplained = failures.pop(None, [])
     for reason, tests in failures.items():
         print(f"{len(tests):4}  {reason}")
@@ -105,7 +112,8 @@ def main(folder, *arguments):
     if missing := [file for file in FILES if not (folder / file).is_file()]:
         sys.exit(f"{folder} lacks {' and '.join(missing)}.")
     os.environ.update(VARIABLES | os.environ)
-    resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
+    if os.environ.get("DIPU_VENDOR") != "sim":  # Its idle addresses would count.
+        resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
     options = [f"--config-file={os.devnull}", f"--rootdir={folder}", "--noconftest", "-q"]
     options += ["-p", __spec__.name, "-p", "no:cacheprovider", "--tb=short", "-rN"]
     options += ["--numprocesses=1", "--max-worker-restart=100", "--disable-warnings"]

@@ -13,6 +13,7 @@ import torch_dipu
 from tests.affinity.machines import ATLAS_800_A2
 from tests.conform.support import contract, failures_of, library_of
 from tests.support.processes import ROOT, forked_code
+from tests.vendors.ascend import install
 from tests.vendors.ascend.set_ups import ASCEND
 
 # By physical id, as `npu-smi info` shows them on an Atlas 800 A2.
@@ -199,5 +200,5 @@ def test_monitor_reads_the_right_card_in_nvmls_units(server, tmp_path, chip, fig
     printed = json.loads(ASCEND.call(print_monitored, **variables).stdout)
     assert printed == [3, "Ascend910B1", "00000000:42:00.0", *figures, 702, 40]
     assert not failures_of(
-        contract(library_of("ascend"), ["monitor"], **ASCEND.variables(**variables))
+        contract(library_of("ascend"), ["monitor"], **install.variables(**variables))
     )
