@@ -189,6 +189,12 @@ struct VendorComposite : torch::autograd::Function<VendorComposite> {
   }
 };
 
+// Flash attention gives no gradient for its mask, and a backward cannot decline.
+bool has_learned_mask(c10::ArrayRef<IValue> arguments) {
+  const IValue& mask = arguments[3];
+  return is_defined(mask) && mask.toTensor().requires_grad() && at::GradMode::is_enabled();
+}
+
 class CompositePlanner final : public DirectPlanner {
  public:
   using DirectPlanner::DirectPlanner;
@@ -202,6 +208,7 @@ class CompositePlanner final : public DirectPlanner {
     const c10::ArrayRef<IValue> arguments = arguments_on(stack);
     // It must then give the input itself.
     if (is_dropout_ && (arguments[1].toDouble() == 0 || !arguments[2].toBool())) return false;
+    if (is_attention_ && has_learned_mask(arguments)) return false;
     bool wants_gradient = false;
     bool can_give_gradient = kernel->backward != nullptr;
     bool has_tangent = false;
