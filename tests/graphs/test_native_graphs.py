@@ -209,8 +209,8 @@ def test_observers_see_each_call_of_a_replay_and_none_of_a_capture():
 
 @under(SIM)
 def test_lengths_that_attention_has_read_are_read_again_after_a_replay():
-    lengths = torch.tensor([1, 2], device="cuda")
-    graph, _ = captured(lambda: lengths.copy_(lengths + 3))
+    lengths, longer = torch.tensor([1, 2]).cuda(), torch.tensor([4, 5]).cuda()
+    graph, _ = captured(lambda: lengths.copy_(longer))
     assert _C.read_integers(lengths) == [1, 2]
     assert launches_in(graph.replay) == 1
     assert _C.read_integers(lengths) == [4, 5]
