@@ -44,7 +44,7 @@ def cases(causal: bool, dtype: torch.dtype) -> Iterator[tuple[str, Side, Side]]:
 
     for batch, length in DENSE:
         qkv = inputs(batch, length, dtype=dtype)
-        ours = (lambda *x: flash_attn_func(*x, causal=causal)), qkv
+        ours = (lambda q, k, v: flash_attn_func(q, k, v, causal=causal)), qkv
         yield f"{batch} x {length}", ours, (plain(causal), qkv)
     for count, shortest, longest in PACKED:
         draws = random.Random(0)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from torch_dipu._fused.attention_sequences import Attention
 
 _OPTIONS = "int window_left=-1, int window_right=-1, float softcap=0., Tensor? alibi_slopes=None"
-_DEFAULTS = (-1, -1, 0.0, None)
+_DEFAULTS: tuple[Any, ...] = (-1, -1, 0.0, None)
 _AUTOCAST_KEYS = {
     "cpu": "AutocastCPU",
     DEVICE_TYPE: "AutocastCUDA" if DEVICE_TYPE == "cuda" else "AutocastPrivateUse1",
@@ -43,7 +43,7 @@ def _packed(
     from torch_dipu._fused.attention_sequences import Attention, Scoring
 
     check_inputs(query, key, value, 3)
-    *scoring, slopes = (*options, *_DEFAULTS[len(options) :])
+    *scoring, slopes = options + _DEFAULTS[len(options) :]
     queries, keys = spans_between((0, *query_ends)), spans_between((0, *key_ends))
     return Attention(
         query[None], key[None], value[None], queries, keys, Scoring(scale, *scoring), slopes
@@ -88,7 +88,7 @@ def _paged(
     from torch_dipu._fused.attention_sequences import Attention, Scoring
 
     check_inputs(query, keys, values, 4)
-    *scoring, slopes = (*options, *_DEFAULTS[len(options) :])
+    *scoring, slopes = options + _DEFAULTS[len(options) :]
     spans = spans_of_rows((query.size(1),) * len(query)), spans_of_rows(tuple(key_lengths))
     attention = Attention(
         query, keys, values, *spans, Scoring(scale, *scoring), slopes, block_table=table

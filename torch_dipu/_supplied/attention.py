@@ -112,8 +112,11 @@ def _try_scaled_dot_product(call: Call) -> Tensor | None:
         is_fused = is_fused and _HAS_ATTENTION_KERNEL and bias is None
     if not is_fused and query.size(0) * query.size(2) * queries * keys > _FEW_SCORES:
         return None
+    q, k, v = (x if x.stride(3) == 1 else x.contiguous() for x in (query, key, value))
     output = F.scaled_dot_product_attention(
-        *((x if x.stride(3) == 1 else x.contiguous()).transpose(1, 2) for x in (query, key, value)),
+        q.transpose(1, 2),
+        k.transpose(1, 2),
+        v.transpose(1, 2),
         attn_mask=bias,
         dropout_p=scoring.dropout,
         is_causal=_decided(is_causal),

@@ -26,7 +26,7 @@ class _PackedOutput(Tensor):
     def __getitem__(self, index: Any) -> Tensor:
         return self._pair[0] if type(index) is int and index == 0 else super().__getitem__(index)
 
-    def __iter__(self) -> Iterator[Tensor]:  # type: ignore[override]
+    def __iter__(self) -> Iterator[Tensor]:
         return iter(self._pair)
 
 

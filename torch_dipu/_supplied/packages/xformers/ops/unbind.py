@@ -16,7 +16,7 @@ def get_stack_strides(tensors: Sequence[Tensor], dim: int) -> tuple[int, ...] | 
     if len(tensors) < 2 or dim > tensors[0].dim():
         return None
     first = tensors[0]
-    step = tensors[1].storage_offset() - first.storage_offset()
+    step = int(tensors[1].storage_offset() - first.storage_offset())
     for place, each in enumerate(tensors):
         if (
             (each.shape, each.stride(), each.dtype) != (first.shape, first.stride(), first.dtype)
@@ -24,7 +24,7 @@ def get_stack_strides(tensors: Sequence[Tensor], dim: int) -> tuple[int, ...] | 
             or each.storage_offset() != first.storage_offset() + place * abs(step)
         ):
             return None
-    return *first.stride()[:dim], int(step), *first.stride()[dim:]
+    return *first.stride()[:dim], step, *first.stride()[dim:]
 
 
 class _StackedView(torch.autograd.Function):
