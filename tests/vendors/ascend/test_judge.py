@@ -73,6 +73,12 @@ def test_a_difference_needs_its_reason(ours, difference):
     assert "a stale reason" in problem
 
 
+def test_more_calls_are_a_fault_even_with_a_reason():
+    verdict = judged(outcome(tril(), tril()), outcome(), Reason("tril", "more calls: 1", ""))
+    verdict.require_no_excess()
+    assert verdict.problems == ["tril: dipu makes 2 calls, and torch_npu 1"]
+
+
 def test_no_reason_excuses_a_wrong_result():
     ours = outcome(tril(2), results=WRONG)
     [problem] = judged(ours, outcome(), Reason(".*", ".*", "")).problems

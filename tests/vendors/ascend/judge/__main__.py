@@ -1,8 +1,8 @@
 """Has Huawei's torch_npu judge dipu's reading of CANN. Both run cases/ over the stand-in.
 
 An aclnn op is confirmed if torch_npu called it in a case whose results agreed with float64 on the
-CPU. The run fails if dipu's results are wrong, or on any difference that reasons.py does not
-explain, such as more aclnn calls than torch_npu makes. A run of all cases checks that
+CPU. The run fails if dipu's results are wrong, or if it makes more aclnn calls than torch_npu. It
+also fails on any other difference that reasons.py does not explain. A run of all cases checks that
 each reason is needed, that 90% of the ops are confirmed, and that docs/ascend-ops.md marks them.
 """
 
@@ -47,6 +47,11 @@ def parse_arguments():
     parser.add_argument("--only", metavar="REGEX", help="run the cases whose names match")
     parser.add_argument("--verbose", action="store_true", help="list each case's calls")
     parser.add_argument("--mark", action="store_true", help="correct the marks in the op table")
+    parser.add_argument(
+        "--allow-recorded-calls",
+        action="store_true",
+        help="pass a case with more calls if reasons.py has their number and their reason",
+    )
     arguments = parser.parse_args()
     if arguments.mark and arguments.only:
         parser.error("--mark needs all cases, so leave out --only")
@@ -83,6 +88,9 @@ def main():
         check_the_whole(verdict, arguments.mark)
     ours, theirs = verdict.calls
     print(f"In {len(cases)} cases, dipu makes {ours} aclnn calls and torch_npu {theirs}.")
+    print(f"dipu makes more calls in {len(verdict.excess)} of them.")
+    if not arguments.allow_recorded_calls:
+        verdict.require_no_excess()
     for problem in verdict.problems:
         print("FAIL", problem)
     return 1 if verdict.problems else 0

@@ -3,7 +3,8 @@
 The first two fields are regular expressions for the whole of a case's name and of a difference.
 logs.py lists the differences between calls. The others are "torch_npu is wrong", "torch_npu fails",
 "dipu falls back: OP" and "more calls: N". The last stands for all differences between the case's
-calls, and its reason must give the number. No reason excuses dipu's wrong result.
+calls. Its reason must give the number, and the case still fails without --allow-recorded-calls. No
+reason excuses dipu's wrong result.
 """
 
 from typing import NamedTuple

@@ -14,6 +14,7 @@ class Verdict:
         self.declared, self.reasons, self.is_verbose = declared, reasons, is_verbose
         self.problems, self.calls, self.used_reasons = [], [0, 0], set()
         self.called, self.called_in_place = set(), set()  # By torch_npu, with right results.
+        self.excess = {}  # The two numbers of calls, for each case in which dipu's is the larger.
 
     def confirmed(self):
         return (self.called | self.called_in_place) & self.declared
@@ -35,6 +36,7 @@ class Verdict:
             self.calls = [self.calls[0] + len(our_log), self.calls[1] + len(their_log)]
             differences = logs.differences(our_log, their_log)
             if len(our_log) > len(their_log):
+                self.excess[case.name] = len(our_log), len(their_log)
                 differences = {f"more calls: {len(our_log) - len(their_log)}": calls}
             for key, values in differences.items():
                 self._explain(case, key, values)
@@ -59,6 +61,10 @@ class Verdict:
         self.used_reasons |= fitting
         if not fitting:
             self.problems.append(f"{case.name}: no reason for '{key}': {values}")
+
+    def require_no_excess(self):
+        for name, (ours, theirs) in self.excess.items():
+            self.problems.append(f"{name}: dipu makes {ours} calls, and torch_npu {theirs}")
 
     def require_each_reason_used(self):
         for reason in self.reasons:
