@@ -73,7 +73,6 @@ REASONS = [
         r"(FlashAttention\w+|FusedInferAttentionScoreV3) \d+ presence",
         "For a parameter that is not used, dipu passes null and torch_npu an empty tensor or list.",
     ),
-    Reason("fused sgd .*", r"FusedSgd \d rank", "dipu passes each tensor as one dimension."),
     # Other ops for the same work.
     Reason(
         "varlen attention .*",
@@ -152,7 +151,7 @@ REASONS = [
         "CANN leaves the total weight unwritten, where PyTorch gives 0.",
     ),
     Reason(
-        "ctc_loss",
+        "ctc_loss.*",
         "more calls: 2",
         "CANN pads the rows of its second result. torch_npu hands that on, and dipu gives "
         "PyTorch's shape, so that either half can take another route.",

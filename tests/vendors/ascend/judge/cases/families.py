@@ -40,6 +40,7 @@ for name in ("hardsigmoid", "hardswish", "mish", "logsigmoid"):
     layer(name, getattr(functional, name), WIDE)
 layer("prelu", functional.prelu, IMAGES, (3,))
 layer("leaky_relu", partial(functional.leaky_relu, negative_slope=0.3), WIDE)
+layer("leaky_relu in place", lambda x: functional.leaky_relu_(x * 2, 0.3), WIDE)
 layer("hardtanh", partial(functional.hardtanh, min_val=-0.5, max_val=2), WIDE)
 case("hardtanh_backward", lambda g, x: torch.ops.aten.hardtanh_backward(g, x, -0.5, 2), WIDE, WIDE)
 layer("softplus", partial(functional.softplus, beta=0.5, threshold=1.5), WIDE)
@@ -123,6 +124,20 @@ case(
 )
 
 
+def weight_gradient(x, weight, gradient):
+    statistics = torch.batch_norm_stats(x, 0.3)
+    return torch.batch_norm_backward_reduce(gradient, x, *statistics, weight, False, True, False)[2]
+
+
+case(
+    "SyncBatchNorm's weight gradient alone",
+    lambda x, weight, gradient: unsynchronized(x, weight, weight, gradient, None)[1][1],
+    *(IMAGES, (3,), IMAGES),
+    npu=weight_gradient,
+    dipu=weight_gradient,
+)
+
+
 def with_logits(x, target, weight, positive_weight, reduction):
     loss = functional.binary_cross_entropy_with_logits
     return loss(x, target, weight, reduction=reduction, pos_weight=positive_weight)
@@ -142,8 +157,12 @@ for reduction in ("none", "mean", "sum"):
     )
 
 
-def ctc_loss(scores, targets):
-    return functional.ctc_loss(scores.log_softmax(2), targets, (9, 7), (3, 2), 4, "none")
+def ctc_loss(scores, targets, steps=(9, 7), zero_infinity=False):
+    scores = scores.log_softmax(2)
+    return functional.ctc_loss(scores, targets, steps, (3, 2), 4, "none", zero_infinity)
 
 
 layer("ctc_loss", ctc_loss, (9, 2, 5), integers(4, 2, 3))
+# Two equal labels need a third step, for the blank between them.
+too_short = partial(ctc_loss, steps=(9, 2), zero_infinity=True)
+layer("ctc_loss zeroing infinity", too_short, (9, 2, 5), torch.tensor([[0, 2, 1], [3, 3, 0]]))

@@ -62,6 +62,9 @@ case("batch_norm frozen", partial(batch_norm, training=False), *NORMED, grad=(0,
 
 WINDOW = {"kernel_size": (3, 2), "stride": (2, 3), "padding": (1, 0)}
 layer("max_pool2d", partial(functional.max_pool2d, **WINDOW), IMAGES)
+layer(
+    "max_pool2d rounding up", partial(functional.max_pool2d, **WINDOW, ceil_mode=True), (2, 8, 10)
+)
 layer("max_pool2d float16", partial(functional.max_pool2d, **WINDOW), IMAGES, dtype=torch.float16)
 layer(
     "max_pool2d with indices",
@@ -101,7 +104,8 @@ case(
     lambda x, values: attention(x, x, values, dropout_p=0.2),
     torch.zeros(32, 8, 16, 8),
     torch.ones(32, 8, 16, 8),
-    summary=lambda output: (output.mean(), output.std()),
+    grad=(1,),
+    summary=lambda output, gradient: (output.mean(), output.std(), gradient.std()),
     tolerance=0.05,
 )
 

@@ -108,10 +108,10 @@ random_case("bernoulli", lambda x: x.bernoulli_(0.2))
 random_case("uniform", lambda x: x.uniform_(-1, 4), summary=moments_and_ends)
 random_case("normal", lambda x: x.normal_(3, 1.5))
 random_case("random", lambda x: x.random_(3, 9), summary=moments_and_ends)
-for count in (1, 2):
+for count, replaces in [(1, False), (2, False), (1, True)]:
     random_case(
-        f"multinomial of {count}",
-        methodcaller("multinomial", count),
+        f"multinomial of {count}{' with replacement' * replaces}",
+        methodcaller("multinomial", count, replaces),
         torch.tensor([1.0, 2, 7]).repeat(20_000, 1),
         summary=shares_of_classes,
     )
