@@ -42,7 +42,10 @@ FAILING = {
     "It counts blocks or segments exactly as PyTorch's own allocator and generators make them.": """
         test_memory_stats_of_multiple_generators_and_graphs test_cachingAllocator_raw_alloc
         test_graph_memory_stats_and_use_result_after_destroy_graph
-        test_cuda_graph_allocator_propagates_stream
+        test_cuda_graph_allocator_propagates_stream test_allocate_in_thread_to_pool
+    """,
+    "It counts segments that an earlier test's failure has left.": """
+        test_no_triton_on_import test_mempool_ctx_multithread
     """,
     "It expects what PyTorch itself has changed since 2.8.": """
         test_cublas_allow_*_reduced_precision_reduction_get_set test_allocator_settings

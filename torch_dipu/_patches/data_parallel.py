@@ -143,7 +143,9 @@ def _gathered_shape(tensors: Sequence[Tensor], dim: int) -> list[int]:
 def _gather(tensors: Sequence[Tensor], dim: int, destination: int | None) -> Tensor:
     """The result has the first tensor's dtype. -1 is the CPU."""
     _gathered_shape(tensors, dim)
-    device = torch.device("cpu") if destination == -1 else torch.device(DEVICE_TYPE, destination)
+    device = torch.device("cpu" if destination == -1 else DEVICE_TYPE)
+    if destination is not None and destination != -1:
+        device = _device(destination)
     return torch.cat([tensor.to(device, tensors[0].dtype) for tensor in tensors], dim)
 
 
