@@ -55,6 +55,15 @@ void check_capturable(const c10::OperatorHandle& op, const Stream& stream, const
   }
 }
 
+bool is_dropout_off(const c10::OperatorHandle& op, const Stack& arguments) {
+  const NamedArguments named(op, arguments);
+  const auto is = [&](const char* name, double value) {
+    return named[name].isDouble() && named[name].toDouble() == value;
+  };
+  return is("dropout_p", 0) || (named["train"].isBool() && !named["train"].toBool()) ||
+         (op.schema().name() == "aten::dropout" && (is("p", 0) || is("p", 1)));
+}
+
 std::optional<CapturedDraw> draw_for(const c10::OperatorHandle& op, const Stream& stream,
                                      const Stack& arguments) {
   const ArgumentRoles roles(op.schema());
@@ -64,9 +73,7 @@ std::optional<CapturedDraw> draw_for(const c10::OperatorHandle& op, const Stream
     const auto given = arguments[i].toOptional<at::Generator>();
     return capture_draw(stream, given && given->defined() ? *given : usual);
   }
-  const IValue dropout = NamedArguments(op, arguments)["dropout_p"];
-  const bool draws = op.hasTag(at::Tag::nondeterministic_seeded) &&
-                     !(dropout.isDouble() && dropout.toDouble() == 0);
+  const bool draws = op.hasTag(at::Tag::nondeterministic_seeded) && !is_dropout_off(op, arguments);
   return draws ? std::optional(capture_draw(stream, usual)) : std::nullopt;
 }
 
@@ -92,6 +99,17 @@ bool has_usable_out_form(const c10::OperatorHandle& op) {
          op.hasKernelForDispatchKey(DispatchKey::CPU) && !has_out_arguments(op.schema());
 }
 
+// Outside pointwise ops, kernels decline an `out` that is an input, so the in-place form must stay.
+bool stays_in_place(const c10::OperatorHandle& op) {
+  const std::string& name = op.schema().name();
+  if (!name.ends_with('_') || op.hasTag(at::Tag::pointwise) || !has_usable_out_form(op))
+    return false;
+  // Some, such as `le_`, leave the tag to their functional form.
+  const auto functional = c10::Dispatcher::singleton().findSchema(
+      {name.substr(0, name.size() - 1), op.schema().overload_name()});
+  return !functional || !functional->hasTag(at::Tag::pointwise);
+}
+
 // The composite kernel of a structured op runs its meta function, allocates the results, and calls
 // the `out=` overload. A backend that no wheel has kernels for gets that kernel.
 void capture_out_form(const c10::OperatorHandle& op, Stack& stack) {
@@ -109,6 +127,7 @@ Prediction results_of(const c10::OperatorHandle& op, Stream& stream, const Stack
   if (schema.name() == planned_op && has_out_arguments(schema)) {
     return {.results = torch::jit::last(arguments, schema.returns().size()).vec()};
   }
+  if (stays_in_place(op)) return predict(op, stream, arguments);  // For the op's checks.
   if (auto results = results_in_place(schema, arguments)) return {.results = std::move(*results)};
   return predict(op, stream, arguments);
 }
@@ -133,7 +152,8 @@ void GraphRecorder::record_call(const c10::OperatorHandle& op, Stream& stream, S
   check_capturable(op, stream, arguments);
   const PlainDispatch plain;
   const c10::DeviceGuard current(label_of(stream.device()));
-  if (overload == Overload::kAny && has_usable_out_form(op) && !has_wrong_meta_function(op)) {
+  if (overload == Overload::kAny && has_usable_out_form(op) && !stays_in_place(op) &&
+      !has_wrong_meta_function(op)) {
     return capture_out_form(op, stack);
   }
 
