@@ -75,6 +75,10 @@ MORE = [
         False,
         functional.max_pool2d(x[None], 2, 1, 0, 1, False, True)[1],
     ),
+    lambda x: (
+        x.clone().index_add_(1, x[0].argsort(), x),
+        x.clone().index_copy_(0, x[0].argsort(), x),
+    ),
     lambda x: (x.masked_fill(x > 0, x[0, 0]), x.masked_fill(x > 0, 2)),
     lambda x: (x.scatter(0, x.argsort(0), x), x.scatter(0, x.argsort(0)[:1], 2)),
 ]
