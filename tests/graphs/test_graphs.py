@@ -365,6 +365,8 @@ def test_bad_arguments_raise_at_capture_and_leave_it_usable():
             x @ x
         with pytest.raises(RuntimeError, match="same device"):
             x + torch.ones(3)
+        with pytest.raises(RuntimeError, match="cannot be multiplied"):
+            x.addmm_(x, x)
         return x + 1
 
     graph, y = captured(work)

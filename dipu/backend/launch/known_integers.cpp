@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "dipu/backend/base/identity.h"
-#include "dipu/backend/launch/launch.h"
+#include "dipu/backend/launch/capture.h"
 
 namespace dipu::backend {
 namespace {
@@ -38,7 +38,8 @@ std::vector<int64_t> download_integers(const at::Tensor& tensor) {
 }
 
 // It is among the hooks exactly while it knows something.
-class IntegerWatch final : public LaunchHook, public std::enable_shared_from_this<IntegerWatch> {
+class IntegerWatch final : public GraphBlindHook,
+                           public std::enable_shared_from_this<IntegerWatch> {
  public:
   std::vector<int64_t> read(const at::Tensor& tensor, const IntegersKey& key) {
     uint64_t reading = 0;
@@ -62,8 +63,11 @@ class IntegerWatch final : public LaunchHook, public std::enable_shared_from_thi
   }
 
   void around(const Launch& launch, c10::function_ref<void()> run) override {
+    // A kernel in Python, such as Triton's, does not say what it writes.
+    const bool may_write_all = launch.kind == LaunchKind::kFallback &&
+                               !launch.op.operator_name().name.starts_with("aten::");
     for (const Operand& operand : launch.operands) {
-      if (operand.is_written) forget(operand.storage, operand.storage_bytes);
+      if (operand.is_written || may_write_all) forget(operand.storage, operand.storage_bytes);
     }
     if (++launches_unread_ > kMostLaunchesUnread) forget(nullptr, SIZE_MAX);
     run();
@@ -118,6 +122,8 @@ void forget_integers_in(const at::Tensor& tensor) {
     integer_watch().forget(tensor.storage().data(), tensor.storage().nbytes());
 }
 
-void forget_all_integers() { integer_watch().forget(nullptr, SIZE_MAX); }
+void forget_integers_at(const void* address, size_t bytes) {
+  integer_watch().forget(address, bytes);
+}
 
 }  // namespace dipu::backend
