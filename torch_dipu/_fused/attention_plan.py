@@ -16,8 +16,6 @@ from torch import Tensor
 _COPY_COST = 16
 # Larger gathers no longer fit the processor's caches.
 _MOST_GATHERED_ELEMENTS = 1 << 20
-# Kernels take so many keys at once, and any that are left over one by one.
-_VECTOR = 8
 
 
 class Span(NamedTuple):
@@ -76,8 +74,6 @@ class Tokens:
         self.longest = max(self.lengths)
         steps = set(map(_step_between, spans, spans[1:]))
         self.is_view = len(steps) <= 1 and None not in steps
-        if not self.is_view and -self.longest % _VECTOR < _VECTOR // 2:
-            self.longest += -self.longest % _VECTOR
         self.is_padded = min(self.lengths) < self.longest
         self._shares_row = steps != {(1, 0)}
         self._indices: dict[tuple[int, int], Tensor] = {}
