@@ -84,6 +84,11 @@ def _beside(query: Tensor, given: Any) -> Any:
     return given.to(query.device) if isinstance(given, Tensor) else given
 
 
+def _decided(condition: bool) -> bool:
+    """Under torch.compile, only a branch turns a comparison of dynamic sizes into a bool."""
+    return True if condition else False  # noqa: SIM210
+
+
 def _try_scaled_dot_product(call: Call) -> Tensor | None:
     query, key, value, bias, slopes, _, layout, scoring = call
     if slopes is not None or scoring.softcap > 0 or scoring.chunk:
@@ -107,13 +112,16 @@ def _try_scaled_dot_product(call: Call) -> Tensor | None:
         is_fused = is_fused and _HAS_ATTENTION_KERNEL and bias is None
     if not is_fused and query.size(0) * query.size(2) * queries * keys > _FEW_SCORES:
         return None
+    q, k, v = (x if x.stride(3) == 1 else x.contiguous() for x in (query, key, value))
     output = F.scaled_dot_product_attention(
-        *((x if x.stride(3) == 1 else x.contiguous()).transpose(1, 2) for x in (query, key, value)),
+        q.transpose(1, 2),
+        k.transpose(1, 2),
+        v.transpose(1, 2),
         attn_mask=bias,
         dropout_p=scoring.dropout,
-        is_causal=bool(is_causal),
+        is_causal=_decided(is_causal),
         scale=scoring.scale,
-        enable_gqa=bool(query.size(2) != key.size(2)),
+        enable_gqa=_decided(query.size(2) != key.size(2)),
     )
     return output.transpose(1, 2).contiguous()
 
