@@ -35,6 +35,7 @@ ELSEWHERE = {
     "python benchmarks/distributed.py --rounds 31": _BENCHMARK,
     "python benchmarks/op_tool_overhead.py --rounds 7 --only autocompare": _BENCHMARK,
     "python -m benchmarks.ascend_launch": _BENCHMARK,
+    "python -m benchmarks.ascend_graphs": _BENCHMARK,
     "python -m benchmarks.triton_interpreter": _BENCHMARK,
     "python -m benchmarks.composed": _BENCHMARK,
 }
