@@ -11,13 +11,16 @@ from torch_dipu import _C
 
 FLOATS = [torch.float32, torch.float16, torch.bfloat16]
 quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)
+BASELINE = HOST.but("host,SIMD=BASELINE", DIPU_SIMD="BASELINE", ATEN_CPU_CAPABILITY="default")
 # On `sim`'s streams too, and with each narrower instruction set. PyTorch's errors must be those of
 # the same instructions, with or without fused multiply-adds.
 everywhere = under(
     HOST,
     slow(SIM.but(DIPU_SIMD="AVX2")),
-    slow(HOST.but("host,SIMD=BASELINE", DIPU_SIMD="BASELINE", ATEN_CPU_CAPABILITY="default")),
+    slow(BASELINE),
 )
+# For the kernels that `sim` lacks.
+on_host = under(HOST, slow(HOST.but(DIPU_SIMD="AVX2")), slow(BASELINE))
 
 
 def routed(work):

@@ -57,3 +57,16 @@ def test_setting_keeps_pytorchs_choice(operands):
 def test_wrong_shapes_raise_pytorchs_error(operands):
     with pytest.raises(RuntimeError, match=r"The expanded size of the tensor \(177\)"):
         torch.addmm(torch.ones(5).cuda(), *(each.cuda() for each in operands))
+
+
+@pytest.mark.fresh
+@pytest.mark.slow
+@under(ONEDNN)
+def test_onednn_gets_only_so_many_shapes(operands):
+    left, right = operands
+    assert uses_onednn(torch.mm, left, right)
+    tall = torch.ones(400, 203, device="cuda")
+    for rows in range(200, 400):
+        torch.mm(tall[:rows], right.cuda())
+    assert not uses_onednn(torch.mm, left[1:], right)
+    assert uses_onednn(torch.mm, left, right)

@@ -25,6 +25,7 @@ from torch_dipu._patches import (
     monitoring,
     native,
     nvidia_libraries,
+    optimizers,
     profiler,
     redirect,
     refusals,
@@ -90,6 +91,7 @@ def late_replacements() -> list[LateReplacement]:
         *checkpoint.LATE_REPLACEMENTS,
         *compiler.LATE_REPLACEMENTS,
         *distributed.LATE_REPLACEMENTS,
+        *optimizers.LATE_REPLACEMENTS,
         *triton.LATE_REPLACEMENTS,
     ]
     if MOCKS_CUDA:

@@ -58,7 +58,9 @@ int64_t choose_backend(const Tensor& query, const Tensor& key, const Tensor& val
   TORCH_CHECK(may_fuse || allowed.userEnabledMathSDP(),
               "No available kernel for scaled_dot_product_attention: every backend is disabled.");
   // The fused form runs on the CPU, so a vendor that multiplies matrices does better without it.
-  static const bool has_products = has_kernel_for("aten::bmm") || has_kernel_for("dipu::matmul");
+  static const bool has_products =
+      (has_kernel_for("aten::bmm") || has_kernel_for("dipu::matmul")) &&
+      !device_at(-1).is_host_addressable();
   // The CPU's kernel scales its causal mask too, which gives NaN unless the scale is positive.
   const bool fuses = may_fuse && !has_products && dropout == 0 && scale.value_or(1) > 0 &&
                      fits_flash_kernel(query, key, value, mask, is_grouped);

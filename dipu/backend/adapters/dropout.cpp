@@ -1,4 +1,5 @@
 // `native_dropout` takes no generator, so its CPU kernel would draw from the CPU's.
+#include <ATen/ops/_masked_scale.h>
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/ones_like.h>
 
@@ -10,7 +11,7 @@ namespace {
 std::tuple<Tensor, Tensor> drop(const Tensor& input, double keep, at::ScalarType mask_dtype,
                                 const std::optional<at::Generator>& generator) {
   Tensor mask = at::empty_like(input, mask_dtype).bernoulli_(keep, generator);
-  Tensor output = input.mul(mask).mul_(keep == 0 ? 0 : 1 / keep);
+  Tensor output = at::_masked_scale(input, mask, keep == 0 ? 0 : 1 / keep);
   return {std::move(output), std::move(mask)};
 }
 

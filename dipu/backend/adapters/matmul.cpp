@@ -11,6 +11,9 @@
 #include <ATen/ops/mm_cpu_dispatch.h>
 #include <ATen/ops/mm_ops.h>
 
+#include <mutex>
+#include <set>
+
 #include "dipu/backend/adapters/adapter.h"
 #include "dipu/backend/adapters/kernel_support.h"
 #include "dipu/backend/base/registrar.h"
@@ -22,6 +25,7 @@ namespace {
 
 constexpr int64_t kLeastMultiplications = int64_t{1} << 22;
 constexpr int64_t kLeastSide = 16;
+constexpr size_t kMostShapes = 128;
 constexpr const char* kOneDnnProduct = "mkldnn::_linear_pointwise";
 
 bool prefers_onednn() {
@@ -33,7 +37,17 @@ bool prefers_onednn() {
   return chosen == "ONEDNN";
 }
 
-// By shapes and strides alone, so that results repeat. Wrong arguments are left to PyTorch.
+// oneDNN keeps code and buffers for each shape, so only the first few get there. A shape's answer
+// never changes, so a product that is repeated gives the same bits.
+bool is_admitted(const std::array<int64_t, 4>& shape) {
+  static std::mutex mutex;
+  static auto* const admitted = new std::set<std::array<int64_t, 4>>;
+  const std::scoped_lock lock(mutex);
+  if (admitted->size() < kMostShapes) admitted->insert(shape);
+  return admitted->contains(shape);
+}
+
+// Wrong arguments are left to PyTorch.
 bool suits_onednn(const Tensor& left, const Tensor& right, int64_t rank) {
   if (left.dim() != rank || right.dim() != rank) return false;
   const int64_t rows = left.size(-2);
@@ -50,7 +64,8 @@ bool suits_onednn(const Tensor& left, const Tensor& right, int64_t rank) {
     return each.scalar_type() == at::kFloat && !each.is_neg();
   };
   return (is_by_columns || (is_by_rows && rows > 1)) && is_plain(left) && is_plain(right) &&
-         at::globalContext().userEnabledMkldnn();
+         at::globalContext().userEnabledMkldnn() &&
+         is_admitted({rows, depth, columns, right.stride(-1)});
 }
 
 // A weight's gradient has a transposed left side, and ATen's copy of it, on one thread, takes

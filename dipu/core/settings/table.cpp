@@ -116,9 +116,9 @@ constexpr auto kTable = std::to_array<Setting>({
     {.name = "DIPU_MATMUL_LIBRARY",
      .type = kChoice,
      .default_value = "AUTO",
-     .meaning = "What multiplies large float32 matrices in the CPU fallback. `TORCH` is PyTorch's "
-                "own choice. `AUTO` is `ONEDNN` where that choice is MKL and the processor has "
-                "AVX-512 but is not Intel's.",
+     .meaning = "What multiplies float32 matrices on the CPU. `TORCH` is PyTorch's own choice, and "
+                "`ONEDNN` takes the large ones. `AUTO` [goes by the "
+                "processor](host.md#matrix-products).",
      .choices = "AUTO, TORCH, ONEDNN"},
     {.name = "DIPU_DEVICE_MEMCACHING_ALGORITHM",
      .type = kChoice,

@@ -1,0 +1,91 @@
+"""`host`'s matrix products, against float64."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.kernels.support import FLOATS, by_kernel, on_device, on_host, quick, routed
+
+pytestmark = on_host
+
+
+def laid_out(draw, shape, dtype):
+    """Small whole numbers, whose sums float32 holds exactly, among NaNs that must not be read."""
+    order = draw(st.permutations(range(len(shape))))
+    step, margin = draw(st.sampled_from([(1, 0), (1, 0), (1, 3), (2, 0)]))
+    room = [shape[dim] + margin for dim in order]
+    room[-1] *= step
+    tensor = torch.full(room, torch.nan, dtype=dtype)[..., ::step]
+    tensor = tensor.permute([order.index(dim) for dim in range(len(shape))])
+    tensor = tensor[tuple(slice(margin, None) for _ in shape)]
+    return tensor.copy_(torch.randint(-3, 4, shape))
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@quick
+@given(st.data())
+def test_any_sizes_and_strides(dtype, data):
+    sides = st.sampled_from([1, 1, 2, 3, 5, 8, 9, 13, 16, 31, 33, 67, 130, 300])
+    rows, depth, columns = (data.draw(sides) for _ in range(3))
+    batch = data.draw(st.sampled_from([[], [], [1], [3]]))
+    left = laid_out(data.draw, [*batch, rows, depth], dtype)
+    right = laid_out(data.draw, [*batch, depth, columns], dtype)
+    shape = data.draw(st.sampled_from([[columns], [rows, 1], [1], [*batch, rows, columns]]))
+    addend = laid_out(data.draw, shape, dtype)
+    out = on_device(laid_out(data.draw, [*batch, rows, columns], dtype))
+    exact = left.double() @ right.double()
+    factors = on_device(left), on_device(right)
+    assert torch.equal((torch.bmm if batch else torch.mm)(*factors).cpu(), exact.to(dtype))
+    add = torch.baddbmm if batch else torch.addmm
+    add(on_device(addend), *factors, beta=-2, alpha=0.5, out=out)
+    assert torch.equal(out.cpu(), (exact / 2 - 2 * addend.double()).to(dtype))
+
+
+@pytest.mark.parametrize("dtype", FLOATS[1:], ids=str)
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"),
+    [(1, 4100, 4200), (7, 1030, 515), (600, 520, 1100), (2, 70_000, 9), (3000, 70, 1)],
+)
+def test_is_rounded_once_whatever_the_threads(rows, depth, columns, is_transposed, dtype):
+    torch.manual_seed(0)
+    left, bias = torch.randn(rows, depth).to(dtype), torch.randn(columns).to(dtype)
+    right = torch.randn((columns, depth) if is_transposed else (depth, columns)).to(dtype)
+    arguments = [bias, left, right.t() if is_transposed else right]
+    on_card = [each.cuda() for each in arguments]
+    got = by_kernel(lambda: torch.addmm(*on_card))
+    exact = torch.addmm(*(each.double() for each in arguments))
+    torch.testing.assert_close(
+        got.cpu().double(), exact, rtol=torch.finfo(dtype).eps / 2, atol=depth * 2e-7
+    )
+    threads = torch.get_num_threads()
+    try:
+        torch.set_num_threads(3)
+        assert torch.equal(torch.addmm(*on_card), got)
+    finally:
+        torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_special_values_stay_where_they_belong(dtype):
+    left, right = torch.ones(3, 40, dtype=dtype).cuda(), torch.ones(40, 5, dtype=dtype).cuda()
+    left[1, 39], right[0, 4] = torch.inf, torch.nan
+    wanted = torch.tensor([[40.0], [torch.inf], [40.0]], dtype=dtype).repeat(1, 5)
+    wanted[:, 4] = torch.nan
+    ignored = torch.full_like(wanted, torch.nan).cuda()
+    got = by_kernel(lambda: torch.addmm(ignored, left, right, beta=0))
+    torch.testing.assert_close(got.cpu(), wanted, equal_nan=True)
+    assert torch.equal(torch.addmm(left[:, :5], left[:, :0], right[:0]), left[:, :5])
+
+
+def test_attention_keeps_the_cpus_fused_kernel():
+    query = torch.ones(1, 2, 8, 16, device="cuda")
+    _, launches = routed(lambda: torch.nn.functional.scaled_dot_product_attention(*[query] * 3))
+    assert "bmm" not in {op for _, op in launches}
+
+
+def test_dtypes_that_differ_are_refused():
+    half = torch.ones(2, 2, dtype=torch.half, device="cuda")
+    with pytest.raises(RuntimeError, match="dtype"):
+        half @ half.float()
