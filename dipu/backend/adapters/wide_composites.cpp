@@ -3,6 +3,7 @@
 #include <ATen/autocast_mode.h>
 
 #include "dipu/backend/adapters/adapter.h"
+#include "dipu/backend/adapters/recurrent_layers.h"
 #include "dipu/backend/base/arguments.h"
 #include "dipu/backend/base/identity.h"
 #include "dipu/backend/fallback/precision.h"
@@ -12,6 +13,8 @@ namespace {
 
 // The CPU has no kernel of its own for these ops, so its entry is the composite one.
 void run_parts(const c10::OperatorHandle& op, Stack* stack) {
+  if (op.schema().argumentIndexWithName("num_layers") && try_run_whole_sequences(op, *stack))
+    return;
   op.redispatchBoxed(c10::DispatchKeySet(DispatchKey::CPU), stack);
 }
 
