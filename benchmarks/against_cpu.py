@@ -7,6 +7,8 @@ the same load on the machine. Each figure is the median over the rounds.
 import argparse
 import json
 import os
+import platform
+import re
 import statistics
 import subprocess
 import sys
@@ -21,6 +23,13 @@ SIDES = [
     ("cpu", {"DIPU_AUTOLOAD": "0", "THP_MEM_ALLOC_ENABLE": "1"}),
     ("cuda", {"DIPU_AUTOLOAD": "1", "THP_MEM_ALLOC_ENABLE": "0"}),
 ]
+AVX2_ONLY = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "DIPU_SIMD": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+}
+PRECISIONS = ("float32", "autocast", "bfloat16", "float16")
 # After its work an OpenMP thread spins for about this long, on a core that the next side needs.
 SPIN_SECONDS = 0.01
 TIME_IMPORT = """
@@ -44,9 +53,12 @@ Rows = dict[str, Times]
 def worker(
     arguments: list[object], variables: dict[str, str]
 ) -> Iterator[tuple[list[str], Callable[[str], float]]]:
-    command = [sys.executable, str(Path(__file__).with_name("workloads.py")), *map(str, arguments)]
+    command = [sys.executable, "-m", "benchmarks.workloads", *map(str, arguments)]
     pipe, environment = subprocess.PIPE, os.environ | variables
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment) as process:
+    root = Path(__file__).resolve().parents[1]
+    with subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, text=True, env=environment, cwd=root
+    ) as process:
 
         def answer() -> str:
             assert process.stdout is not None
@@ -59,22 +71,32 @@ def worker(
         yield json.loads(answer()), run
 
 
-def compare(suite: str, threads: int, warm_up: int, rounds: int, *options: object) -> Rows:
+def medians(
+    chosen: list[tuple[str, dict[str, str]]],
+    suite: str,
+    threads: int,
+    warm_up: int,
+    rounds: int,
+    *options: object,
+) -> Iterator[tuple[str, list[float]]]:
     with ExitStack() as stack:
         sides = [
             stack.enter_context(worker([suite, device, threads, *options], variables))
-            for device, variables in SIDES
+            for device, variables in chosen
         ]
 
         def turn(run: Callable[[str], float], name: str) -> float:
             time.sleep(SPIN_SECONDS if threads > 1 else 0)
             return run(name)
 
-        rows = {}
         for name in sides[0][0]:
             turns = [[turn(run, name) for _, run in sides] for _ in range(warm_up + rounds)]
-            rows[name] = Times(*map(statistics.median, zip(*turns[warm_up:], strict=True)))
-    return rows
+            yield name, [*map(statistics.median, zip(*turns[warm_up:], strict=True))]
+
+
+def compare(suite: str, threads: int, warm_up: int, rounds: int, *options: object) -> Rows:
+    found = medians(SIDES, suite, threads, warm_up, rounds, *options)
+    return {name: Times(*times) for name, times in found}
 
 
 def mean_of(rows: Iterable[Times]) -> Times:
@@ -135,7 +157,30 @@ def report_training(options: argparse.Namespace) -> Rows:
 
 
 def report_models(options: argparse.Namespace) -> Rows:
-    return show_all(compare("models", options.threads or 2, 2, options.rounds or 5))
+    for precision in options.precision or PRECISIONS:
+        print(f"In {precision}, the CPU's and dipu's ms or MiB, and the first over the second:")
+        ratios: dict[str, list[float]] = {"training": [], "inference": [], "memory": []}
+        arguments = options.threads or 2, 1, options.rounds or 3, precision, options.models
+        for name, (cpu, dipu) in medians(SIDES[::2], "models", *arguments):
+            ratios[name.rpartition(" ")[2]].append(cpu / dipu)
+            unit = 2**-20 if name.endswith("memory") else 1e3
+            print(f"  {name:24} {cpu * unit:8.0f} {dipu * unit:8.0f} {cpu / dipu:6.2f}", flush=True)
+        for kind, each in ratios.items():
+            mean, span = statistics.geometric_mean(each), f"{min(each):.2f} to {max(each):.2f}"
+            print(f"  Geometric mean for {kind}: {mean:.2f}, from {span}")
+    return {}
+
+
+def report_16_bits(options: argparse.Namespace) -> Rows:
+    """Only dipu runs here, and its float32 is the peer."""
+    rows = dict(medians(SIDES[2:], "16_bits", options.threads or 2, 1, options.rounds or 5))
+    for case in dict.fromkeys(name.rpartition(" ")[0] for name in rows):
+        wide, half, bfloat = (
+            rows[f"{case} {each}"][0] for each in ("float32", "float16", "bfloat16")
+        )
+        print(f"{case:28} float32 {wide * 1e3:7.1f} ms. Time over that: ", end="")
+        print(f"float16 {half / wide:.2f}, bfloat16 {bfloat / wide:.2f}")
+    return {}
 
 
 def report_import(options: argparse.Namespace) -> Rows:
@@ -183,6 +228,7 @@ def main() -> None:
         "foreach": report_foreach,
         "training": report_training,
         "models": report_models,
+        "16_bits": report_16_bits,
         "tiny": report_tiny,
         "import": report_import,
     }
@@ -192,7 +238,13 @@ def main() -> None:
     parser.add_argument("--threads", type=positive, help="default: 2 for models, 1 for ops")
     parser.add_argument("--mebibytes", type=positive, default=64, help="of a reduction's input")
     parser.add_argument("--chart", type=Path, metavar="SVG", help="draw the headline figures")
+    parser.add_argument("--avx2", action="store_true", help="keep all sides from wider vectors")
+    parser.add_argument("--precision", action="append", choices=PRECISIONS, help="of the models")
+    parser.add_argument("--models", default="", metavar="PATTERN", help="only those that match")
     options = parser.parse_args()
+    os.environ.update(AVX2_ONLY if options.avx2 else {})
+    named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    print(f"{named[1] if named else platform.machine()}{', limited to AVX2' * options.avx2}")
     headlines: Rows = {}
     for name in [options.only] if options.only else reports:
         headlines |= reports[name](options)

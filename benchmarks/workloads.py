@@ -1,12 +1,17 @@
 """What against_cpu.py times. Run as a program, it serves one suite on one device."""
 
+import copy
+import ctypes
+import gc
 import json
 import math
+import re
 import sys
 import time
 import timeit
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -125,27 +130,92 @@ def training(device: str) -> Workloads:
     tokens = torch.randint(model.config.vocab_size, (2, 128)).to(device)
     step = partial(timed_step, model, input_ids=tokens, labels=tokens)
     adamw = partial(torch.optim.AdamW, lr=1e-5)
+    generate = partial(language_model(device).generate, do_sample=False, pad_token_id=50256)
+    decode = partial(generate, tokens[:1, :16], min_new_tokens=64, max_new_tokens=64)
     return {
+        "distilgpt2, 64 tokens": partial(seconds_of, decode),
         "distilgpt2 step": partial(step, adamw(model.parameters())),
         "distilgpt2 step, fused": partial(step, adamw(model.parameters(), fused=True)),
     }
 
 
-def models(device: str) -> Workloads:
-    import transformers
+def models(device: str, precision: str, pattern: str) -> Workloads:
+    from benchmarks import model_zoo
 
-    resnet18 = transformers.ResNetConfig(
-        layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512], num_labels=1000
-    )
-    resnet: Any = transformers.ResNetForImageClassification(resnet18)
-    sgd = torch.optim.SGD(resnet.to(device).train().parameters(), lr=1e-3, momentum=0.9)
-    images, labels = torch.randn(8, 3, 224, 224).to(device), torch.randint(1000, (8,)).to(device)
-    prompt = torch.randint(50000, (1, 16)).to(device)
-    generate = partial(language_model(device).generate, prompt, do_sample=False, pad_token_id=50256)
-    return {
-        "ResNet-18 step": partial(timed_step, resnet, sgd, pixel_values=images, labels=labels),
-        "64 tokens": partial(seconds_of, partial(generate, min_new_tokens=64, max_new_tokens=64)),
+    dtype = FLOATS.get(precision, torch.float32)
+    loaded: dict[str, tuple[Any, ...]] = {}
+
+    def load(name: str) -> tuple[Any, ...]:
+        """One at a time, so that the process's peak is this model's."""
+        if name not in loaded:
+            loaded.clear()
+            forget_peak_memory()
+            model, inputs = model_zoo.MODELS[name]()
+            inputs = {
+                k: v.to(device, dtype if v.is_floating_point() else None) for k, v in inputs.items()
+            }
+            parameters = model.to(device, dtype).parameters()
+            loaded[name] = model, inputs, torch.optim.AdamW(parameters, lr=1e-5, eps=1e-4)
+        return loaded[name]
+
+    def run(name: str, trains: bool) -> float:
+        model, inputs, optimizer = load(name)
+        model.train(trains)
+        start = time.perf_counter()
+        autocast = torch.autocast(device, torch.bfloat16, enabled=precision == "autocast")
+        with autocast, torch.set_grad_enabled(trains):
+            output = model(**inputs)
+        loss = getattr(output, "loss", output)
+        if trains:
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        loss.item()
+        return time.perf_counter() - start
+
+    workloads: Workloads = {}
+    for name in filter(re.compile(pattern, re.IGNORECASE).search, model_zoo.MODELS):
+        workloads[f"{name} training"] = partial(run, name, trains=True)
+        workloads[f"{name} inference"] = partial(run, name, trains=False)
+        workloads[f"{name} memory"] = peak_memory
+    return workloads or sys.exit(f"No model matches. They are: {', '.join(model_zoo.MODELS)}")
+
+
+def forget_peak_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+
+
+def peak_memory() -> float:
+    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+
+
+def narrow_layers(device: str) -> Workloads:
+    from benchmarks import model_zoo
+
+    functional = torch.nn.functional
+    layers: dict[str, tuple[Callable[..., torch.Tensor], list[tuple[int, ...]]]] = {
+        "linear": (functional.linear, [(512, 768), (2048, 768), (2048,)]),
+        "convolution": (partial(functional.conv2d, padding=1), [(8, 64, 56, 56), (64, 64, 3, 3)]),
+        "attention": (functional.scaled_dot_product_attention, [(2, 12, 512, 64)] * 3),
     }
+    workloads: Workloads = {}
+    for name, (layer, shapes) in layers.items():
+        for precision, dtype in FLOATS.items():
+            inputs = [torch.randn(each).to(device, dtype).requires_grad_() for each in shapes]
+            output = layer(*inputs)
+            backward = partial(torch.autograd.grad, output, inputs, output.detach(), True)
+            workloads[f"{name}, forward {precision}"] = partial(seconds_of, partial(layer, *inputs))
+            workloads[f"{name}, backward {precision}"] = partial(seconds_of, backward)
+    model = model_zoo.llama(width=2048, layers=4)[0].eval()
+    prompt = torch.ones(1, 1, dtype=torch.long, device=device)
+    for precision, dtype in FLOATS.items():
+        generate = copy.deepcopy(model).to(device, dtype).generate
+        decode = partial(generate, prompt, min_new_tokens=8, max_new_tokens=8, pad_token_id=0)
+        workloads[f"decoding 8 tokens {precision}"] = partial(seconds_of, decode)
+    return workloads
 
 
 SUITES: dict[str, Callable[..., Workloads]] = {
@@ -154,6 +224,7 @@ SUITES: dict[str, Callable[..., Workloads]] = {
     "foreach": foreach_ops,
     "training": training,
     "models": models,
+    "16_bits": narrow_layers,
 }
 
 
