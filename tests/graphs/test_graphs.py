@@ -476,3 +476,24 @@ def test_number_looked_up_in_a_tensor_has_no_dimensions():
     values += 5
     graph.replay()
     assert found.tolist() is True
+
+
+def test_each_replay_records_and_waits_for_external_events():
+    ready = cuda.Event(external=True)
+    start, end = (cuda.Event(enable_timing=True, external=True) for _ in range(2))
+    x, graph, side = torch.zeros(4, device="cuda"), cuda.CUDAGraph(), cuda.Stream()
+    with cuda.graph(graph):
+        ready.wait()
+        start.record()
+        y = x + 1
+        end.record()
+    for value in (1, 2):
+        side.wait_stream(cuda.current_stream())
+        with cuda.stream(side):
+            x.fill_(value)
+            ready.record()
+        graph.replay()
+        side.wait_event(end)
+        with cuda.stream(side):
+            assert y.tolist() == [value + 1] * 4
+        assert start.elapsed_time(end) >= 0

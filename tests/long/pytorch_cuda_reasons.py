@@ -52,9 +52,8 @@ FAILING = {
         test_host_memory_stats
     """,
     "It expects a variable that only NVIDIA's runtime reads.": "test_cuda_module_loading_env",
-    "The error is of the right type, in other words.": "test_stream_compatibility test_graph_error",
+    "The error is of the right type, in other words.": "test_stream_compatibility",
     "It expects an error for a call that does no harm here.": """
         test_cuda_graph_raw_graph_keep_graph_false
     """,
-    "A graph cannot hold an external event.": "test_graph_timing",
 }

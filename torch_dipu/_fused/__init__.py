@@ -4,6 +4,7 @@ from torch_dipu._fused import (  # noqa: F401
     attention,
     attention_general,
     delay,
+    external_event,
     rms_norm,
     rotary,
     swiglu,

@@ -1,5 +1,7 @@
 """The device's stream and event classes, with the interface of CUDA's."""
 
+import itertools
+import weakref
 from typing import Any, NoReturn
 
 import torch
@@ -69,6 +71,11 @@ def fields_of(stream: torch.Stream) -> tuple[int, int, int]:
     return stream.stream_id, stream.device_index, stream.device_type
 
 
+# The external events that graphs hold, by the number that each recorded call has.
+captured_events: "weakref.WeakValueDictionary[int, Event]" = weakref.WeakValueDictionary()
+_event_numbers = itertools.count()
+
+
 class Event(torch.Event):
     _is_external: bool
 
@@ -104,18 +111,22 @@ class Event(torch.Event):
     cuda_event = dipu_event
 
     def record(self, stream: torch.Stream | None = None) -> None:
-        self._refuse_external_capture()
-        torch.Event.record(self, stream)
+        if not (self._is_external and self._leave_to_replays(stream, waits=False)):
+            torch.Event.record(self, stream)
 
     def wait(self, stream: torch.Stream | None = None) -> None:
-        self._refuse_external_capture()
-        torch.Event.wait(self, stream)
+        if not (self._is_external and self._leave_to_replays(stream, waits=True)):
+            torch.Event.wait(self, stream)
 
-    def _refuse_external_capture(self) -> None:
-        if self._is_external and _C.is_capturing():
-            raise NotImplementedError(
-                "dipu cannot capture an external event. Record or wait for it around the replay."
-            )
+    def _leave_to_replays(self, stream: torch.Stream | None, waits: bool) -> bool:
+        """False if the stream is not being captured."""
+        with torch.Stream(*fields_of(stream or torch.accelerator.current_stream())) as chosen:
+            if not _C.is_capturing():
+                return False
+            number = next(_event_numbers)
+            captured_events[number] = self
+            torch.ops.dipu.external_event(torch.empty(0, device=chosen.device), number, waits)
+        return True
 
     def query(self) -> bool:
         return torch.Event.query(self)

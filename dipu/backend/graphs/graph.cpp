@@ -54,8 +54,8 @@ void Graph::begin(PoolId pool) {
               "This CUDAGraph instance already owns a captured graph. Reset it, or make another.");
   Stream& stream = current_stream_at(-1);
   TORCH_CHECK(stream.id() != 0,
-              "CUDA graphs must be captured on a non-default stream, as `torch.cuda.graph` does. "
-              "They may be replayed on any.");
+              "CUDA graphs must be captured on a non-default stream. `torch.cuda.graph` chooses "
+              "one, and they may be replayed on any.");
   recorder().refuse(stream, "Another capture");
   pool_ = pool != PoolId{} ? pool : PoolId{++own_pools, 0};
   begin_capture(stream, pool_);
