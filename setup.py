@@ -11,7 +11,7 @@ import sysconfig
 from pathlib import Path
 from typing import NamedTuple
 
-from setuptools import Extension, setup
+from setuptools import Distribution, Extension, setup
 from setuptools.command.build_ext import build_ext
 
 ROOT = Path(__file__).resolve().parent
@@ -109,9 +109,16 @@ class BuildWithCMake(build_ext):  # type: ignore[misc]
         return {}
 
 
+class WithEditableData(Distribution):  # type: ignore[misc]
+    """An editable install asks for data files under this name, which setuptools lacks."""
+
+    has_data = Distribution.has_data_files
+
+
 found = find_torch()
 site_packages = os.path.relpath(sysconfig.get_path("purelib"), sysconfig.get_path("data"))
 setup(
+    distclass=WithEditableData,
     data_files=[(site_packages, ["dipu_autoload.pth"])],
     ext_modules=[Extension("torch_dipu._C", sources=[])],
     cmdclass={"build_ext": BuildWithCMake},
