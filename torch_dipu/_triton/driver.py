@@ -9,7 +9,7 @@ from triton.backends.driver import GPUDriver
 
 
 def _properties_of(index: int) -> dict[str, int]:
-    device = torch.cuda.get_device_properties(index)
+    device: Any = torch.cuda.get_device_properties(index)
     return {
         "max_shared_mem": device.shared_memory_per_block_optin,
         "max_num_regs": device.regs_per_multiprocessor,

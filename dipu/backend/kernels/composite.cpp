@@ -189,7 +189,7 @@ struct VendorComposite : torch::autograd::Function<VendorComposite> {
   }
 };
 
-// Flash attention gives no gradient for its mask, and a backward cannot decline.
+// Flash attention gives no gradient for its mask.
 bool has_learned_mask(c10::ArrayRef<IValue> arguments) {
   const IValue& mask = arguments[3];
   return is_defined(mask) && mask.toTensor().requires_grad() && at::GradMode::is_enabled();
