@@ -7,9 +7,11 @@ import torch
 from triton.backends.compiler import GPUTarget
 from triton.backends.driver import GPUDriver
 
+from torch_dipu._properties import properties_of
+
 
 def _properties_of(index: int) -> dict[str, int]:
-    device = torch.cuda.get_device_properties(index)
+    device = properties_of(index)
     return {
         "max_shared_mem": device.shared_memory_per_block_optin,
         "max_num_regs": device.regs_per_multiprocessor,

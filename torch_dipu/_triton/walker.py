@@ -83,7 +83,8 @@ class Walker(CodeGenerator):  # type: ignore[misc]
     def visit(self, node: ast.AST | None) -> Any:
         kind = type(node)
         if kind not in self._visitors:
-            self._visitors[kind] = getattr(self, f"visit_{kind.__name__}", self.generic_visit)
+            visitor = getattr(self, f"visit_{kind.__name__}", None)
+            self._visitors[kind] = visitor or self.generic_visit
         return self._visitors[kind](node)
 
     def visit_compound_statement(self, statements: list[ast.stmt]) -> None:
