@@ -40,6 +40,10 @@ ONE_CALL = {
     "a whole quotient": lambda x, i: i // 3,
     "a remainder": lambda x, i: i % 3,
     "a power of a number": lambda x, i: 3**x,
+    "a sine of integers": lambda x, i: i.sin(),
+    "a count of flags": lambda x, i: x.view(torch.bool).cumsum(1),
+    "halves": lambda x, i: torch.arange(2.5, -1, -0.5, device="cuda"),
+    "a batch of products": lambda x, i: torch.baddbmm(x[0], x[None], x[None]),
     "columns": lambda x, i: x[:, i],
     "set columns": lambda x, i: x.__setitem__((slice(None), i), x.new_empty(4, 4)),
     "copied columns": lambda x, i: x.index_copy_(1, i, x.new_empty(4, 4)),
@@ -59,6 +63,14 @@ def test_a_mask_is_counted_once():
     x, mask = torch.arange(6.0).cuda(), torch.tensor([True, False] * 3).cuda()
     chosen, launches = routed(lambda: x[mask])
     assert chosen.tolist() == [0, 2, 4] and launches.count(("kernel", "cumsum")) == 1
+
+
+def test_a_declined_op_that_aten_makes_of_its_out_form_does_not_call_itself():
+    x = torch.arange(4).cuda()
+    for _ in range(2):  # The second call follows the first one's plan.
+        assert (
+            torch.nan_to_num(x, out=x.clone()).tolist() == x.nan_to_num().tolist() == [0, 1, 2, 3]
+        )
 
 
 def block():
