@@ -72,9 +72,9 @@ class Tokens:
         self.spans = spans
         self.lengths = [span.length for span in spans]
         self.longest = max(self.lengths)
-        self.is_padded = min(self.lengths) < self.longest
         steps = set(map(_step_between, spans, spans[1:]))
         self.is_view = len(steps) <= 1 and None not in steps
+        self.is_padded = min(self.lengths) < self.longest
         self._shares_row = steps != {(1, 0)}
         self._indices: dict[tuple[int, int], Tensor] = {}
 

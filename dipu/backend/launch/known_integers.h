@@ -14,6 +14,6 @@ std::vector<int64_t> read_integers(const at::Tensor& tensor);
 
 // For work that may write memory without being a launch, as collectives and graphs do.
 void forget_integers_in(const at::Tensor& tensor);
-void forget_all_integers();
+void forget_integers_at(const void* address, size_t bytes);
 
 }  // namespace dipu::backend

@@ -3,7 +3,8 @@
 The first two fields are regular expressions for the whole of a case's name and of a difference.
 logs.py lists the differences between calls. The others are "torch_npu is wrong", "torch_npu fails",
 "dipu falls back: OP" and "more calls: N". The last stands for all differences between the case's
-calls, and its reason must give the number. No reason excuses dipu's wrong result.
+calls. Its reason must give the number, and the case still fails without --allow-recorded-calls. No
+reason excuses dipu's wrong result.
 """
 
 from typing import NamedTuple
@@ -72,7 +73,6 @@ REASONS = [
         r"(FlashAttention\w+|FusedInferAttentionScoreV3) \d+ presence",
         "For a parameter that is not used, dipu passes null and torch_npu an empty tensor or list.",
     ),
-    Reason("fused sgd .*", r"FusedSgd \d rank", "dipu passes each tensor as one dimension."),
     # Other ops for the same work.
     Reason(
         "varlen attention .*",
@@ -151,7 +151,7 @@ REASONS = [
         "CANN leaves the total weight unwritten, where PyTorch gives 0.",
     ),
     Reason(
-        "ctc_loss",
+        "ctc_loss.*",
         "more calls: 2",
         "CANN pads the rows of its second result. torch_npu hands that on, and dipu gives "
         "PyTorch's shape, so that either half can take another route.",
