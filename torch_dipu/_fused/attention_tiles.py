@@ -25,8 +25,10 @@ def has_kernel(op: str) -> bool:
 
 
 def multiplies_matrices() -> bool:
-    """If the device does not, the CPU's flash attention serves it best."""
-    return native_cuda.is_active() or has_kernel("aten::bmm") or has_kernel("dipu::matmul")
+    """Whether the device multiplies and copies tiles. If not, the CPU's flash attention is best."""
+    has_products = has_kernel("aten::bmm") or has_kernel("dipu::matmul")
+    has_copies = has_kernel("aten::copy_") or has_kernel("dipu::copy")
+    return native_cuda.is_active() or (has_products and has_copies)
 
 
 def has_attention_kernel() -> bool:
