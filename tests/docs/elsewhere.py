@@ -25,7 +25,8 @@ ELSEWHERE = {
     "scripts/gpu_check --report report.md": "It needs an NVIDIA card.",
     "source /usr/local/Ascend/cann/set_env.sh": _ASCEND,
     "dipu conform ascend --json > report.json": _ASCEND,
-    "python benchmarks/against_cpu.py --chart docs/speed.svg": _BENCHMARK,
+    "python benchmarks/against_cpu.py": _BENCHMARK,
+    "python -m benchmarks.flash_attention": _BENCHMARK,
     "python benchmarks/make_traces.py build/traces": "It records large models for minutes.",
     "python benchmarks/allocators.py .venv-cuda/bin/python benchmarks/traces/*.gz "
     "build/traces/*.gz": _BENCHMARK,

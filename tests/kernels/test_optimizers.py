@@ -6,6 +6,7 @@ import torch
 from tests.kernels.support import FLOATS, everywhere, routed
 from tests.support.set_ups import HOST, SIM, slow, under
 from tests.vendors.ascend.set_ups import ASCEND
+from torch_dipu._patches import optimizers
 
 pytestmark = everywhere
 
@@ -36,7 +37,8 @@ def train(kind, options, device, dtype, rounding):
 @pytest.mark.parametrize(("kind", "options"), OPTIMIZERS)
 @pytest.mark.parametrize("way", ["foreach", "fused"])
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
-def test_step_is_all_kernels_and_as_close_as_pytorchs(kind, options, way, dtype):
+def test_step_is_all_kernels_and_as_close_as_pytorchs(kind, options, way, dtype, monkeypatch):
+    monkeypatch.setattr(optimizers, "_gains_by_fusing", lambda _: False)  # Adam's lists stay lists.
     exact, _ = train(kind, options, "cpu", torch.double, dtype)
     # PyTorch's own fused SGD is wrong in 16 bits on the CPU.
     on_cpu = [train(kind, options | {x: True}, "cpu", dtype, dtype)[0] for x in (way, "foreach")]

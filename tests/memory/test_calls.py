@@ -152,7 +152,7 @@ def test_custom_allocators_are_refused_with_advice():
 @pytest.mark.parametrize("context", ["state", "alloc", "all"])
 def test_history_names_who_took_and_who_released_a_segment(context):
     def taker():
-        return block(100)
+        return block(100 * 2**20)  # What other tests keep alive shares no page with all of it.
 
     def releaser():
         cuda.empty_cache()

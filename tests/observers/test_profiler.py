@@ -81,10 +81,9 @@ def test_device_time_goes_to_the_op_that_launched_it_in_backward_too():
         (x @ x).tanh().softmax(0).sum().backward()
     rows = {row.key: row for row in profiler.key_averages()}
     assert rows["aten::_softmax"].count == rows[f"{_C.vendor().name} kernel: _softmax"].count == 1
-    assert rows["aten::mm"].count == rows["CPU fallback: mm"].count == 3
-    assert rows["aten::mm"].device_time_total == pytest.approx(
-        rows["CPU fallback: mm"].device_time_total
-    )
+    products = rows["host kernel: mm" if _C.vendor().name == "host" else "CPU fallback: mm"]
+    assert rows["aten::mm"].count == products.count == 3
+    assert rows["aten::mm"].device_time_total == pytest.approx(products.device_time_total)
     assert rows["TanhBackward0"].device_time_total > 0
 
 

@@ -45,7 +45,7 @@ def test_scatter_then_gather_gives_the_tensor_back():
     comm.scatter(whole + 1, dim=1, out=parts)
     gathered = comm.gather(parts, dim=1, out=torch.empty(2, 5, device="cuda:1"))
     assert torch.equal(gathered.cpu(), whole + 1)
-    with pytest.raises(RuntimeError, match="Cannot gather"):
+    with pytest.raises(RuntimeError, match=r"to have shape \[2, 5\]"):
         comm.gather(parts, dim=1, out=torch.empty(3, 5))
 
 

@@ -63,7 +63,9 @@ def test_rotary_embedding(interleaved, pairs):
 @pytest.mark.parametrize("scale_base", [None, 16])
 def test_rotary_module(scale_base):
     (qkv,) = draw((2, 4, 3, 2, 8))
-    module = rotary.RotaryEmbedding(8, base=50, scale_base=scale_base, device="cuda")
+    module = rotary.RotaryEmbedding(
+        8, base=50, scale_base=scale_base, device="cuda", pos_idx_in_fp32=True
+    )
     places, fractions = torch.arange(7.0)[:, None], torch.arange(4) / 4
     angles = places * 50**-fractions
     decay = ((fractions + 0.4) / 1.4) ** ((places - 3) / 16) if scale_base else 1

@@ -87,8 +87,11 @@ class RotaryEmbedding(torch.nn.Module):
         interleaved: bool = False,
         scale_base: float | None = None,
         device: torch.device | str | None = None,
+        *,
+        pos_idx_in_fp32: bool = True,  # ModernBERT passes it. Places are always in float32.
     ) -> None:
         super().__init__()
+        self.pos_idx_in_fp32 = pos_idx_in_fp32
         self.dim, self.base = dim, float(base)
         self.interleaved, self.scale_base = interleaved, scale_base
         self.register_buffer("inv_freq", self._compute_inv_freq(device), persistent=False)
