@@ -42,7 +42,7 @@ class DeviceProperties:
 def card_uuid(card: int) -> uuid.UUID:
     """The vendor's, or else one that is the same in every process of this machine."""
     with contextlib.suppress(RuntimeError, ValueError):
-        return uuid.UUID(_C.describe_card(card)["uuid"].removeprefix("GPU-"))
+        return uuid.UUID(_C.card_uuid(card).removeprefix("GPU-"))
     return uuid.uuid5(uuid.NAMESPACE_DNS, f"{card}.{_C.vendor().name}.{socket.gethostname()}")
 
 

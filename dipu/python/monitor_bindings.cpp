@@ -63,6 +63,7 @@ void bind_monitor(py::module_& module) {
   module.def("card_count", card_count, Unlocked());
   module.def("visible_cards", visible_cards, Unlocked());
   module.def("describe_card", describe_card);
+  module.def("card_uuid", [](int card) { return decode(card_uuid(card)); });
   module.def("read_card", read_card, Unlocked());
   module.def("card_processes", card_processes, Unlocked());
   module.def("announced_memory", announced_rows, Unlocked());

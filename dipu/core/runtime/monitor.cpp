@@ -68,6 +68,8 @@ DipuCardInfo card_info(int card) {
   return info;
 }
 
+std::string card_uuid(int card) { return monitor().group != nullptr ? card_info(card).uuid : ""; }
+
 std::optional<uint64_t> read_card(int card, DipuReading reading) {
   if (const DipuMonitorGroup* group = monitor().group) {
     uint64_t value = 0;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "dipu/vendor.h"
@@ -17,6 +18,8 @@ int card_of(int ordinal);
 
 // For these, `card` is below `card_count()`.
 DipuCardInfo card_info(int card);
+// Empty if the vendor has none. Unlike `card_info`, it never opens a device.
+std::string card_uuid(int card);
 // None if the card has no such reading.
 std::optional<uint64_t> read_card(int card, DipuReading reading);
 // None if the vendor cannot list them. process_list.h has dipu's own.

@@ -371,7 +371,7 @@ typedef struct DipuKernel {
    * it allocates as further results. Here `arguments` has the forward's arguments, then a gradient
    * for each of the schema's results, then all of the forward's results, state included. `results`
    * has one for each argument of the forward: a contiguous tensor to fill with its gradient, or
-   * DIPU_VALUE_NONE if that is not wanted. It cannot decline. */
+   * DIPU_VALUE_NONE if that is not wanted. If it declines, dipu takes the op apart. */
   DipuStatus (*backward)(const DipuCall* call, DipuError* error);
 } DipuKernel;
 
