@@ -10,6 +10,7 @@
 #include <fstream>
 #include <map>
 #include <mutex>
+#include <tuple>
 
 #include "dipu/core/runtime/monitor.h"
 #include "dipu/core/runtime/process.h"
@@ -68,8 +69,9 @@ void rename_socket(Announcement& announcement, const std::string& name) {
   const int fresh = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
   struct stat facts{};
   if (fresh >= 0) {
-    (void)bind(fresh, reinterpret_cast<const sockaddr*>(&address),
-               offsetof(sockaddr_un, sun_path) + 1 + length);
+    // If this fails, the process is only missing from lists.
+    std::ignore = bind(fresh, reinterpret_cast<const sockaddr*>(&address),
+                       offsetof(sockaddr_un, sun_path) + 1 + length);
     (void)fstat(fresh, &facts);
   }
   announcement.withdraw();
