@@ -76,7 +76,7 @@ def test_trace_has_kernels_fallbacks_and_copies_in_their_lanes(tmp_path):
 
 
 def test_device_time_goes_to_the_op_that_launched_it_in_backward_too():
-    x = torch.randn(128, 128, device="cuda", requires_grad=True)
+    x = torch.randn(8, 8, device="cuda", requires_grad=True)  # `host` takes it on any processor.
     with profile() as profiler:
         (x @ x).tanh().softmax(0).sum().backward()
     rows = {row.key: row for row in profiler.key_averages()}
